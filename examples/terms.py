@@ -12,5 +12,5 @@ def spinning(scene: Scene, state: State) -> Tensor:
 
 @mirrored(-1, 1)
 def goal_from_rod(scene: Scene, state: State, unit: float = 0.2) -> Tensor:
-    """The way from the rod to the goal, in the object's frame."""
+    """The way from the pusher to the goal, in the object's frame."""
     return (state.goal_in_object - state.rod_in_object) / unit

@@ -122,7 +122,7 @@ def test_a_twins_rod_is_trained_with_unless_a_file_gives_another(tblock):
 
     twin = Twin(object="tblock", outline=outline_digest(tblock), pusher_radius=0.005)
     assert plan(tblock, Run.open("tblock"), twin).settings.pusher.radius == 0.005
-    with pytest.raises(InputError, match=r"fitted with a rod of radius 0\.005"):
+    with pytest.raises(InputError, match=r"fitted with a pusher of radius 0\.005"):
         plan(tblock, None, twin, cell=EXAMPLE_CELL)
 
 

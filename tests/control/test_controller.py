@@ -168,7 +168,7 @@ def test_the_robot_side_imports_no_training_library(program, tmp_path):
 def test_a_task_file_gives_the_graphs_another_rod_and_workspace(tblock, tmp_path, caplog):
     (tmp_path / "task.toml").write_text("[pusher]\nradius = 0.02\n[workspace]\ninner = 0.35\nouter = 0.7")
     controller, usual = (Controller.load("tblock", PRIOR, "vlm", task=task) for task in (tmp_path / "task.toml", None))
-    assert "trained with a rod of radius 0.01" in caplog.text
+    assert "trained with a pusher of radius 0.01" in caplog.text
     settings = controller.run.settings
     state = RobotState(
         scene := controller.run.scene.map(torch.tensor),

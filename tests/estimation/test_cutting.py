@@ -20,7 +20,7 @@ def spans(segments):
     return list(zip(segments.start_rows.tolist(), segments.end_rows.tolist(), strict=True))
 
 
-def test_a_push_ends_at_the_first_sighting_after_three_centimetres_or_at_the_last():
+def test_a_push_ends_at_the_first_detection_after_three_centimetres_or_at_the_last():
     episode = straight(rows=11)
     episode.pose[6] = np.nan
     segments = cut_into_pushes(episode)
@@ -53,7 +53,7 @@ def test_rows_that_share_a_timestamp_keep_their_own_rods():
 
 
 @pytest.mark.parametrize("rows", [1, 5])
-def test_an_episode_without_two_sightings_has_no_pushes(tblock, rows):
+def test_an_episode_without_two_detections_has_no_pushes(tblock, rows):
     episode = straight(rows)
     episode.pose[1:] = np.nan
     assert len(Pushes.of(cut_into_pushes(episode), tblock, 0.01)) == 0
@@ -75,7 +75,7 @@ def test_distances_to_an_outline_of_512_corners_are_right_and_take_little_memory
 
 
 def test_a_log_and_live_steps_both_give_means_that_their_shares_of_the_path_explain():
-    """The object keeps pace with the rod, so the mean of its sightings is that of the waypoints."""
+    """The object keeps pace with the rod, so the mean of its detections is that of the waypoints."""
     t = 0.02 * np.arange(41)
     rod = np.column_stack([0.1 * t, 0 * t])
     pose = np.column_stack([rod, 0 * t])

@@ -23,7 +23,7 @@ from phys2real.perception.calibration.touches import Touch, fit_touches, touch_s
 from phys2real.perception.cell_layout import TagSettings
 from phys2real.perception.frames import Lens
 from phys2real.perception.trackers.apriltag import TagTracker, find_tag
-from phys2real.perception.trackers.interface import Sighting
+from phys2real.perception.trackers.interface import Detection
 
 TAG = TagSettings(tag=3, size=0.05, camera=0, intrinsics=(920.0, 915.0, 645.0, 352.0))
 LENS = Lens(TAG.intrinsics)
@@ -42,7 +42,7 @@ def make_touches(cell, obj, random, sight):
 
 
 def rigid(robot_from_tracker, object_from_marker):
-    return lambda body: Sighting(np.linalg.inv(robot_from_tracker) @ body @ object_from_marker)
+    return lambda body: Detection(np.linalg.inv(robot_from_tracker) @ body @ object_from_marker)
 
 
 def worst_error(fit, sight, random):
@@ -87,7 +87,7 @@ def test_a_rod_that_leans_into_the_object_is_allowed_for(cell, tblock):
     leaning = []
     for touch in touches:
         # Tip the rod about the point where it meets the object's top edge.
-        tip, body = touch.robot_from_tip[:3, 3], touch.sighting.tracker_from_marker
+        tip, body = touch.robot_from_tip[:3, 3], touch.detection.tracker_from_marker
         local = (np.linalg.inv(body) @ (*tip, 1))[:2]
         outline = shapely.Polygon(tblock.outline).exterior
         nearest = np.array(outline.interpolate(outline.project(shapely.Point(local))).coords[0])
@@ -108,7 +108,7 @@ def test_a_bad_touch_is_named_and_repeated_and_a_fit_that_stays_poor_is_refused(
     monkeypatch.setattr("phys2real.hardware.calibration.ask", lambda question: "")
     random, sight = np.random.default_rng(1), rigid(transform((1, 1, 0)), transform((0, 0, 0.04)))
     good = make_touches(cell, tblock, random, sight)[0]
-    centre = good[6].sighting.tracker_from_marker[:3, 3] + (1, 1, -0.04)
+    centre = good[6].detection.tracker_from_marker[:3, 3] + (1, 1, -0.04)
     away = transform(0.15 * (good[6].robot_from_tip[:3, 3] - centre))
     bad = replace(good[6], robot_from_tip=away @ good[6].robot_from_tip)
     assert TouchGuide(cell, tblock, replay([*good[:6], bad, *good[7:], good[6]])).calibrate().is_good
@@ -133,7 +133,7 @@ def test_a_wrong_rod_millimetres_and_an_object_left_in_one_place_do_not_pass(cel
     assert not fit_touches(touches, spots, tblock, Pusher(radius=0.006)).is_good
     scale = np.ones((4, 4))
     scale[:3, 3] = 1000
-    in_mm = [replace(touch, sighting=Sighting(touch.sighting.tracker_from_marker * scale)) for touch in touches]
+    in_mm = [replace(touch, detection=Detection(touch.detection.tracker_from_marker * scale)) for touch in touches]
     for bad in (in_mm, touches[:4] * 4):
         with pytest.raises(InputError, match=r"four corners.*metres"):
             fit_touches(bad, spots, tblock, cell.pusher)
@@ -163,7 +163,7 @@ def test_a_camera_is_calibrated_and_then_locates_the_object_on_the_table_plane(c
     assert not locator.place(sight(planar_transform((0.5, 0.0, 0.0), 0.15))).is_plausible
 
 
-def test_a_live_camera_gives_sightings(monkeypatch):
+def test_a_live_camera_gives_detections(monkeypatch):
     random, searches = np.random.default_rng(0), threading.Semaphore(0)
     jpegs = [cv2.imencode(".jpg", render(planar_transform((0.5, 0, 0), 0), random))[1].tobytes() for _ in range(2)]
 
@@ -189,8 +189,10 @@ def test_a_live_camera_gives_sightings(monkeypatch):
             TagTracker(settings.model_copy(update={"resolution": (640, 480)}))
         tracker = TagTracker(settings)
         assert all(searches.acquire(timeout=60) for _ in range(2))  # the first has ended once the second begins
-        sighting = tracker.poll()
-        assert (ROBOT_FROM_CAMERA @ sighting.tracker_from_marker)[:3, 3] == pytest.approx((0.51, 0.06, 0.04), abs=0.015)
+        detection = tracker.poll()
+        assert (ROBOT_FROM_CAMERA @ detection.tracker_from_marker)[:3, 3] == pytest.approx(
+            (0.51, 0.06, 0.04), abs=0.015
+        )
         tracker.close()
         server.shutdown()
 

@@ -22,7 +22,7 @@ from phys2real.perception.cameras import OpenCvCamera, open_camera, open_grey_ca
 from phys2real.perception.cell_layout import DepthSettings, TagSettings
 from phys2real.perception.frames import GreyFrame, Lens
 from phys2real.perception.trackers.apriltag import TagTracker
-from phys2real.perception.trackers.interface import Sighting
+from phys2real.perception.trackers.interface import Detection
 
 PICTURE = np.zeros((720, 1280, 3), np.uint8)
 
@@ -49,9 +49,9 @@ def test_a_realsense_keeps_its_rate_in_dim_light_and_its_own_stamp_is_used(monke
 
 
 def test_a_pose_is_as_old_as_its_capture_and_a_very_late_one_is_not_used():
-    locator = SimpleNamespace(place=lambda sighting: SimpleNamespace(is_plausible=True, pose=(0.5, 0.0, 0.0)))
+    locator = SimpleNamespace(place=lambda detection: SimpleNamespace(is_plausible=True, pose=(0.5, 0.0, 0.0)))
     delays = iter([0.12, 0.8])
-    tracker = SimpleNamespace(poll=lambda: Sighting(np.eye(4), age=0.02, delay=next(delays)), hint=str)
+    tracker = SimpleNamespace(poll=lambda: Detection(np.eye(4), age=0.02, delay=next(delays)), hint=str)
     watch = PoseMonitor(tracker, locator, Limits())
     watch.update(1.0)
     assert watch.check(1.1) and watch.seen_at == pytest.approx(0.86)
@@ -134,7 +134,7 @@ def test_a_tag_trackers_threads_outlive_an_error_and_its_hint_names_it(monkeypat
     )
     monkeypatch.setattr("phys2real.perception.trackers.apriltag.open_grey_camera", lambda _: camera)
     monkeypatch.setattr(
-        "phys2real.perception.trackers.apriltag.find_tag", lambda *_: stage("detector", Sighting(np.eye(4)))
+        "phys2real.perception.trackers.apriltag.find_tag", lambda *_: stage("detector", Detection(np.eye(4)))
     )
     tracker = TagTracker(TagSettings(tag=0, size=0.05, camera="realsense"))
     try:
@@ -148,7 +148,7 @@ def test_a_tag_trackers_threads_outlive_an_error_and_its_hint_names_it(monkeypat
     camera.close.assert_called_once()
 
 
-def test_a_camera_that_hangs_gives_no_new_sighting(monkeypatch):
+def test_a_camera_that_hangs_gives_no_new_detection(monkeypatch):
     reads = threading.Semaphore(0)
     searches = threading.Semaphore(0)
 
@@ -158,7 +158,7 @@ def test_a_camera_that_hangs_gives_no_new_sighting(monkeypatch):
 
     def find_tag(*arguments):
         searches.release()
-        return Sighting(np.eye(4))
+        return Detection(np.eye(4))
 
     camera = SimpleNamespace(lens=Lens((900, 900, 640, 360)), read=read, close=lambda: None)
     monkeypatch.setattr("phys2real.perception.trackers.apriltag.open_grey_camera", lambda _: camera)

@@ -20,9 +20,9 @@ ROD = 0.01
 RODS = torch.tensor([ROD])
 
 
-def on_ellipsoids(outline, rod_radius, path, pose, com, radius, friction):
+def on_ellipsoids(outline, pusher_radius, path, pose, com, radius, friction):
     feet = com.new_tensor(ELLIPSOID).expand(len(com), -1, -1)
-    return kernel.push(outline, rod_radius, path, pose, Mechanics(com, radius, feet, friction, 0 * friction))[:, 0]
+    return kernel.push(outline, pusher_radius, path, pose, Mechanics(com, radius, feet, friction, 0 * friction))[:, 0]
 
 
 @pytest.fixture

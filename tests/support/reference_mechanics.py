@@ -60,7 +60,13 @@ def contact_twist(feet: Array, contact: Array, normal: Array, move: Array, frict
 
 
 def push_plainly(
-    outline: ArrayLike, rod_radius: float, path: Array, com: Array, support_radius: float, feet: Array, friction: float
+    outline: ArrayLike,
+    pusher_radius: float,
+    path: Array,
+    com: Array,
+    support_radius: float,
+    feet: Array,
+    friction: float,
 ) -> Array:
     """The pose (3,) of one object that starts at the origin, after a rod has moved along `path` (waypoints, 2)."""
     pose = np.zeros(3)
@@ -69,11 +75,11 @@ def push_plainly(
         for rod_on_table in np.linspace(start, end, steps + 1)[1:]:
             rod = to_object_frame(rod_on_table, pose)
             distance, outward = signed_distance(outline, rod)
-            if distance >= rod_radius:
+            if distance >= pusher_radius:
                 continue
             advance = rotate((end - start) / steps, -pose[2])
             drag = advance - outward * (advance @ outward)
-            move = drag - outward * (rod_radius - distance)
+            move = drag - outward * (pusher_radius - distance)
             contact = rod - distance * outward - com
             *shift, turn = contact_twist(feet, contact / support_radius, -outward, move / support_radius, friction)
             pose = moved(pose, np.array([*(com + support_radius * np.array(shift) - rotate(com, turn)), turn]))

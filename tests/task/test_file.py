@@ -7,6 +7,7 @@ from pydantic import ValidationError
 
 from phys2real import InputError
 from phys2real.task.file import EXAMPLE_TASK, TaskFile, read_task
+from phys2real.task.presets import FEATURE_SETS, POLICY_TERMS, REWARD_TERMS
 from phys2real.task.settings import TaskSettings, Variety
 
 
@@ -30,6 +31,10 @@ def test_the_example_holds_the_defaults_and_every_key_that_users_set():
         "table",
         "variety",
     }  # of a twin or of `train any`, or only there as a comment
+
+
+def test_the_example_names_every_built_in_term():
+    assert {*FEATURE_SETS, *POLICY_TERMS, *REWARD_TERMS} <= set(re.findall(r"\w+", EXAMPLE_TASK.read_text()))
 
 
 def test_the_examples_commented_keys_are_usable(read):
@@ -132,7 +137,7 @@ def test_goals_of_the_default_task_stay_accepted_in_a_cells_workspace():
     [
         ("rate = ", "as TOML"),
         ("raet = 2", "raet"),
-        ("rate = 5\nmax_step = 0.04", "exceed the rod's"),
+        ("rate = 5\nmax_step = 0.04", "exceed the pusher's"),
         ("rate = nan", "rate"),
         ("format_version = 2", "newer release"),
         ("pusher = 0.005", "pusher"),

@@ -16,7 +16,7 @@ import phys2real
 from phys2real.commands.main import main
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.pusher import Pusher
-from phys2real.viewer import appearance as looks
+from phys2real.viewer import appearance
 from phys2real.viewer.replays import read_replays
 from phys2real.viewer.scene import Moment, Scenery, moment_at
 from phys2real.viewer.video import Renderer, open_gl
@@ -136,8 +136,8 @@ def test_an_imported_object_keeps_its_colours_on_the_right_sides(tmp_path, suffi
 
 def test_the_drawn_arm_holds_its_rod_at_the_tip():
     tip = np.array([0.45, -0.3, 0.05])
-    (rod,) = looks.pusher_parts(Pusher())
-    *_, sixth, last = looks.arm_poses(tip, Pusher())
+    (rod,) = appearance.pusher_parts(Pusher())
+    *_, sixth, last = appearance.arm_poses(tip, Pusher())
     corners = trimesh.transform_points(rod.mesh.vertices, last)
     assert corners[corners[:, 2] < tip[2] + 0.01].mean(axis=0) == pytest.approx(tip, abs=0.001)
     assert np.linalg.norm(last[:3, 3] - sixth[:3, 3]) == pytest.approx(0.088)

@@ -110,7 +110,7 @@ class IdentifyConfig(CommandConfig):
 
         object_folder = find_object(self.object)
         obj = load_object(object_folder)
-        rod_radius, out_of_round, _ = choose_pusher(self.pusher_radius, self.logs, Pusher())
+        pusher_radius, out_of_round, _ = choose_pusher(self.pusher_radius, self.logs, Pusher())
         prior = self._prior(obj)
         if self.out is not None:
             require_free(self.out)
@@ -126,7 +126,7 @@ class IdentifyConfig(CommandConfig):
             new_folder(folder) as scratch,
             Progress(brief=True) as progress,
         ):
-            found = infer_com(obj, read_logs, prior, rod_radius, partial(progress.show, "pushes"), out_of_round)
+            found = infer_com(obj, read_logs, prior, pusher_radius, partial(progress.show, "pushes"), out_of_round)
             write_prior(scratch / PRIOR_FILE, found.belief, obj, f"{found.pushes} pushes, by identify")
             (scratch / POSTERIOR_FILE).write_bytes(posterior_picture(obj, load_mesh(object_folder), prior, found))
 

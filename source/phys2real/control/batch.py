@@ -170,7 +170,7 @@ class BatchController:
                 wanted[row] = target
 
     def _is_off_course(self, rod: Array) -> np.ndarray:
-        """Whether (n,) each rod has left the line from where it was to its last target."""
+        """Whether (n,) each pusher has left the line from where it was to its last target."""
         if self._last_move is None:
             return np.zeros(len(rod), bool)
         start, target = self._last_move

@@ -303,7 +303,7 @@ class Controller:
             )
         if not workspace.contains(rod[0], rod[1], tolerance=self.run.settings.max_step):
             raise InputError(
-                f"The rod at ({rod[0]:g}, {rod[1]:g}) is more than a step outside the workspace. "
+                f"The pusher at ({rod[0]:g}, {rod[1]:g}) is more than a step outside the workspace. "
                 f"First move it to {workspace.describe()}."
             )
         trail = None if between is None else _trail(between, self.period, (*pose[:2], *rod))
@@ -322,7 +322,7 @@ class Controller:
             self._call_rate = None
             _log.warning(
                 "Warning: step is called far more often than its period, so nothing is learned of the centre of mass. "
-                "Call it every %g s, and move the rod to its target in between.",
+                "Call it every %g s, and move the pusher to its target in between.",
                 self.period,
             )
 
@@ -338,7 +338,7 @@ class Controller:
             if math.dist(middle, (x, y)) > 0.001:
                 place = "with its centroid at ({:z.3f}, {:z.3f}), which is what counts".format(*middle)
             raise InputError(
-                f"The goal ({x:g}, {y:g}) is unreachable: the rod could not get around the object {place}. "
+                f"The goal ({x:g}, {y:g}) is unreachable: the pusher could not get around the object {place}. "
                 f"Choose one {self.run.settings.goal_area.describe()}."
             )
         if not is_position and abs(goal[2]) > math.tau + 0.01:

@@ -113,7 +113,7 @@ class FilterEstimator:
         segments = self._cutter.add(pose, frame.pusher, frame.last_target, self._trail)
         self._trail = None
         if segments is not None:
-            pushes = Pushes.of(segments, self.model.obj, self.model.rod_radius)
+            pushes = Pushes.of(segments, self.model.obj, self.model.pusher_radius)
 
             assert self._beliefs.unaided is not None
             unaided = Beliefs(self._beliefs.unaided.mean.copy(), self._beliefs.unaided.sigma.copy())

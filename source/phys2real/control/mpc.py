@@ -45,17 +45,17 @@ class PerimeterPath:
     The stops are at least half a step from the object, so a straight step between two of them never touches it.
     """
 
-    def __init__(self, obj: PushObject, rod_radius: float, max_step: float) -> None:
+    def __init__(self, obj: PushObject, pusher_radius: float, max_step: float) -> None:
         """Lay out the stops.
 
         Args:
             obj: The object.
-            rod_radius: The pusher's radius [m].
+            pusher_radius: The pusher's radius [m].
             max_step: The pusher's longest move [m].
         """
         self.standoff = max(_LEAST_STANDOFF, max_step / 2)
         """The gap between the pusher and the outline [m]."""
-        ring = shapely.Polygon(obj.outline).buffer(rod_radius + self.standoff).exterior
+        ring = shapely.Polygon(obj.outline).buffer(pusher_radius + self.standoff).exterior
         count = math.ceil(ring.length / min(_SPACING, max_step / 2))
         self.spacing = ring.length / count
         self._stops_per_step = int(max_step / self.spacing)
@@ -228,7 +228,7 @@ class PushPlanner:
             stop, ends[-1] = self._heading_for
             has_arrived = length(perimeter.stops[stop] - rod) < _ARRIVED
             stops[-1], starts[-1] = (-1, rod) if has_arrived else (stop, perimeter.stops[stop])
-        # A late pose shows the rod inside the object, so such a push is played from where it would just touch.
+        # A late pose shows the pusher inside the object, so such a push is played from where it would just touch.
         overlap = (self._settings.pusher.radius - distance).clip(min=0.0)
         return stops, np.stack([starts + outward * overlap[:, None], ends], axis=1)
 

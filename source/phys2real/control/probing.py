@@ -65,11 +65,11 @@ class _ProbePlanner:
         shapely.prepare(self._goal_area)
 
     def has_room(self, points: Array, pose: Array) -> np.ndarray:
-        """Whether (...) the rod may go to these points (..., 2) of an object at `pose`."""
+        """Whether (...) the pusher may go to these points (..., 2) of an object at `pose`."""
         return shapely.contains_xy(self._room, *np.moveaxis(to_base_frame(points, pose), -1, 0))
 
     def routes(self, pose: Array, rod: Array) -> Array:
-        """`PerimeterPath.routes` from the stop that is nearest the rod."""
+        """`PerimeterPath.routes` from the stop that is nearest the pusher."""
         here = self.perimeter.nearest(to_object_frame(rod, pose))
         return self.perimeter.routes(here, self.has_room(self.perimeter.stops, pose))
 

@@ -37,13 +37,13 @@ class Episode:
     pose: Array
     """(n, 3): the object's pose as it was tracked, and NaN where it was not seen."""
     rod: Array
-    """(n, 2): the centre of the rod."""
+    """(n, 2): the centre of the pusher."""
     target: Array | None = None
-    """(n, 2): the policy's latest target for the rod."""
+    """(n, 2): the policy's latest target for the pusher."""
     latency: Array | None = None
     """(n,): how long the policy took to choose that target [s]."""
     force: Array | None = None
-    """(n, 2): the force on the rod; or (n, 1), if only its magnitude is known [N]."""
+    """(n, 2): the force on the pusher; or (n, 1), if only its magnitude is known [N]."""
     goal: Pose | None = None
     """The goal, as the tracker would report it."""
     earlier_goals: tuple[tuple[int, Pose], ...] = ()
@@ -80,9 +80,9 @@ def step_lengths(path: Array) -> Array:
 _LEAST_LEAP = 0.003
 """The shortest move between two rows that can be a leap [m]."""
 _LEAP_FACTOR = 4
-"""A leap is this many times as long as the rod's usual move, and as its moves just before and after."""
+"""A leap is this many times as long as the pusher's usual move, and as its moves just before and after."""
 _TURN_DELAY = 0.04
-"""After a new target, the rod keeps its old direction for about this long [s]."""
+"""After a new target, the pusher keeps its old direction for about this long [s]."""
 _SPARSE_PERIOD = 4 * _TURN_DELAY
 """A log whose rows are farther apart than this is sparse: each row is taken for one control step [s]."""
 
@@ -107,7 +107,7 @@ def rows_before_holes(episode: Episode) -> np.ndarray:
 
 
 def rod_leaps(episode: Episode) -> np.ndarray:
-    """Whether (n - 1,) the rod jumps from each row to the next, because rows are missing or it was lifted away."""
+    """Whether (n - 1,) the pusher jumps from each row to the next, because rows are missing or it was lifted away."""
     steps = step_lengths(episode.rod)
     moves = steps[steps > 0.0001]
     usual = np.percentile(moves, 90) if len(moves) else 0.0
@@ -118,14 +118,14 @@ def rod_leaps(episode: Episode) -> np.ndarray:
 
 @dataclass(frozen=True)
 class RodPath:
-    """The rod's centre in the robot's base frame, as a piecewise linear function of time."""
+    """The pusher's centre in the robot's base frame, as a piecewise linear function of time."""
 
     t: Array
     """(n,): the time of each point [s]."""
     points: Array
     """(n, 2) [m]."""
     is_sparse: bool = False
-    """Whether the log was too sparse to show the rod's turns. Every second point is then inferred, and not logged."""
+    """Whether the log was too sparse to show the pusher's turns. Every second point is then inferred."""
 
     @classmethod
     def through(cls, t: Array, points: Array) -> "RodPath":
@@ -140,5 +140,5 @@ class RodPath:
         return cls(np.insert(t, places, t[1:-1] + delays), np.insert(points, places, corners, axis=0), is_sparse=True)
 
     def at(self, times: Array) -> Array:
-        """The rod's positions (..., 2) at `times` (...). It rests before the first point and after the last."""
+        """The pusher's positions (..., 2) at `times` (...). It rests before the first point and after the last."""
         return np.stack([np.interp(times, self.t, axis) for axis in self.points.T], axis=-1)

@@ -237,7 +237,7 @@ class ComFilter:
         """Estimate mass times friction from the force in these episodes, with the likeliest feet and latency."""
         model = self.bank.model
         likeliest = self.likeliest()
-        return weigh(episodes, model.obj, model.rod_radius, likeliest.mechanics, likeliest.latency.item())
+        return weigh(episodes, model.obj, model.pusher_radius, likeliest.mechanics, likeliest.latency.item())
 
     def draws(self, count: int) -> Mechanics:
         """Sample an even `count` of rows of mechanics, in antithetic pairs, without the user's prior.
@@ -303,7 +303,7 @@ def forecast(estimator: ComFilter, paths: Array) -> ProbeForecast:
     bank = estimator.bank
     model = bank.model
     draws = estimator.draws(_DRAWS)
-    motions = try_paths(model.outline, model.rod_radius, paths, draws)
+    motions = try_paths(model.outline, model.pusher_radius, paths, draws)
 
     in_metres = motions * model.to_metres
     mean = in_metres.mean(axis=1, keepdims=True)

@@ -40,7 +40,7 @@ NOISE_PRIOR = np.array([0.001, 0.001, 0.05, 0.025])
 
 - the tracker's noise in position [m];
 - the tracker's noise in yaw, times the radius of gyration [m];
-- the relative variation of the centre of friction, the support radius and the rod's friction from push to push;
+- the relative variation of the centre of friction, the support radius and the pusher's friction from push to push;
 - any other model error, as a share of the motion.
 """
 MODEL_ERRORS = slice(2, 4)
@@ -52,7 +52,7 @@ _START_STEP = 0.0007
 _CURVATURE_SHARE = 0.15
 """The share of the squared second difference between sigma points that is added to the noise as linearisation error."""
 _ROD_FRICTION_VARIES = 1.5
-"""The rod's friction varies from push to push this many times as much as the other parameters do."""
+"""The pusher's friction varies from push to push this many times as much as the other parameters do."""
 _LEAST_SLACK = 0.0002
 _HALVES_ALIKE = np.kron([[1.0, 0.8], [0.8, 1.0]], np.ones((3, 3)))
 """The correlation (6, 6) of the model's errors between the two halves of a push."""
@@ -123,26 +123,26 @@ def linearise(model: PushModel, pushes: Pushes, components: Components) -> Linea
     jacobian = (ahead - behind).mT / (2 * _SIGMA_POINT_SPREAD) @ np.linalg.inv(roots)
     curvature = (ahead + behind - 2 * centre) / _SIGMA_POINT_SPREAD**2
     by_start = (start_ahead - start_behind).mT / (2 * _START_STEP)
-    sightings = pushes.counts.repeat(3, axis=1)[:, None, :, None]
+    detections = pushes.counts.repeat(3, axis=1)[:, None, :, None]
     slack = np.square(pushes.slack)[:, None, None, None] + _LEAST_SLACK**2
-    is_unseen = sightings == 0  # a half with no sighting gets a noise of 1 m, and so no weight
+    is_unseen = detections == 0  # a half with no detection gets a noise of 1 m, and so no weight
     seen = (pushes.seen * model.to_metres).reshape(-1, 1, 6)
     return LinearMeasurements(
         value=seen - predicted + np.matvec(jacobian, components.mean),
         jacobian=jacobian,
         fixed_noise=_CURVATURE_SHARE * curvature.mT @ curvature + np.eye(6) * (slack + is_unseen),
         noise_terms=np.stack(
-            [*_tracking_errors(by_start, sightings), *_model_errors(model, predicted, jacobian)], axis=2
+            [*_tracking_errors(by_start, detections), *_model_errors(model, predicted, jacobian)], axis=2
         ),
     )
 
 
-def _tracking_errors(by_start: Array, sightings: Array) -> tuple[Array, Array]:
+def _tracking_errors(by_start: Array, detections: Array) -> tuple[Array, Array]:
     """The noise terms of the tracked position and yaw.
 
-    Noise averages out over the sightings in a half, but the noise of the starting pose affects the whole push.
+    Noise averages out over the detections in a half, but the noise of the starting pose affects the whole push.
     """
-    own = np.eye(6) / sightings.clip(min=1)
+    own = np.eye(6) / detections.clip(min=1)
     by_position, by_yaw = np.split(by_start, [2], axis=-1)
     return by_position @ by_position.mT + own * (1 - _IS_TURN), by_yaw @ by_yaw.mT + own * _IS_TURN
 
@@ -220,7 +220,7 @@ def _log_likelihoods(squared_distances: Array, noise_covariance: Array, dimensio
 
 
 def _dimensions(pushes: Pushes) -> np.ndarray:
-    """The dimension d (pushes, 1) of each measurement: 3 for each half of the push that has a sighting."""
+    """The dimension d (pushes, 1) of each measurement: 3 for each half of the push that has a detection."""
     return 3 * np.count_nonzero(pushes.counts, axis=1, keepdims=True)
 
 

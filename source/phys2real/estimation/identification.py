@@ -43,15 +43,15 @@ class ComInference:
         return len(self.contacts)
 
 
-def pushes_in(log: Log, obj: PushObject, rod_radius: float) -> Pushes:
+def pushes_in(log: Log, obj: PushObject, pusher_radius: float) -> Pushes:
     """Cut all of a log's episodes into pushes, with and without contact.
 
     Args:
         log: The log.
         obj: The object that was pushed.
-        rod_radius: The rod's radius [m].
+        pusher_radius: The pusher's radius [m].
     """
-    return Pushes.of(PushSegments.joined(map(cut_into_pushes, log.episodes)), obj, rod_radius)
+    return Pushes.of(PushSegments.joined(map(cut_into_pushes, log.episodes)), obj, pusher_radius)
 
 
 def _stated_latency(log: Log) -> float:
@@ -60,8 +60,8 @@ def _stated_latency(log: Log) -> float:
     return float(np.nanmedian(np.concatenate(ages)).clip(min=0.0)) if ages else 0.0
 
 
-def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, out_of_round: float) -> str | None:
-    """A warning if the log has no informative push, or if its pushes do not fit the outline and the rod's radius."""
+def _problem(log: Log, pushes: Pushes, obj: PushObject, pusher_radius: float, out_of_round: float) -> str | None:
+    """A warning if the log has no informative push, or if its pushes do not fit the outline and the pusher's radius."""
     if len(pushes) == 0:
         return f"Nothing was learned from {log.path}: the object is never seen twice in one episode."
     displacement = np.linalg.norm(pushes.motion * (1, 1, obj.gyration_radius), axis=1)
@@ -75,19 +75,19 @@ def _problem(log: Log, pushes: Pushes, obj: PushObject, rod_radius: float, out_o
     if misfits > 0.25 * max(4, total):
         return (
             f"In {log.path}, {misfits} of {total} pushes do not fit the outline. Check --pusher-radius "
-            f"({rod_radius:g} m here), and that it is this object, in this frame (import --keep-frame)."
+            f"({pusher_radius:g} m here), and that it is this object, in this frame (import --keep-frame)."
         )
 
     informative = pushes.rows(pushes.is_informative)
     if len(informative) == 0:
-        return f"Nothing was learned from {log.path}: the pusher never moves the object between two sightings."
+        return f"Nothing was learned from {log.path}: the pusher never moves the object between two detections."
     rod_at_end = to_object_frame(informative.path[:, -1], informative.motion)
     distance = np.median(proximity_in_chunks(obj.outline, rod_at_end).distance)
     latency = _UNSTATED_LATENCY + _stated_latency(log)
-    if abs(distance - rod_radius) > 0.002 + out_of_round + latency * np.median(informative.end_speed):
+    if abs(distance - pusher_radius) > 0.002 + out_of_round + latency * np.median(informative.end_speed):
         return (
             f"In {log.path}, pushes end with the pusher's centre {1000 * distance:z.1f} mm from the outline, but its "
-            f"radius is given as {1000 * rod_radius:g} mm. Check --pusher-radius, and the tracker's calibration and "
+            f"radius is given as {1000 * pusher_radius:g} mm. Check --pusher-radius, and the tracker's calibration and "
             "latency."
         )
     return None
@@ -107,7 +107,7 @@ def infer_com(
     obj: PushObject,
     logs: Sequence[Log],
     prior: Belief,
-    rod_radius: float,
+    pusher_radius: float,
     show: Callable[[int, int], None],
     out_of_round: float = 0.0,
 ) -> ComInference:
@@ -117,15 +117,15 @@ def infer_com(
         obj: The object that was pushed.
         logs: The logs.
         prior: A belief that was not learned from these logs.
-        rod_radius: The rod's radius [m].
+        pusher_radius: The pusher's radius [m].
         show: Called with the number of pushes that are done, and their total.
         out_of_round: How far from that radius the pusher may touch the object without a warning [m].
     """
     warnings = [warning for log in logs for warning in log.warnings]
     parts = []
     for log in logs:
-        pushes = pushes_in(log, obj, rod_radius)
-        if problem := _problem(log, pushes, obj, rod_radius, out_of_round):
+        pushes = pushes_in(log, obj, pusher_radius)
+        if problem := _problem(log, pushes, obj, pusher_radius, out_of_round):
             warnings.append(problem)
         if leaps := sum(np.count_nonzero(rod_leaps(episode)) for episode in log.episodes):
             warnings.append(
@@ -141,5 +141,5 @@ def infer_com(
         warnings.append(f"Of {len(distinct):,} pushes, {MAX_PUSHES:,} are used, chosen at random. More add nothing.")
         distinct = distinct.rows(slice(MAX_PUSHES))
 
-    found = filter_pushes(PushModel(obj, rod_radius), prior, distinct, lambda done: show(done, len(distinct)))
+    found = filter_pushes(PushModel(obj, pusher_radius), prior, distinct, lambda done: show(done, len(distinct)))
     return ComInference(found.belief, found, distinct.contact, distinct.normal, warnings)

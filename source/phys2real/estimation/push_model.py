@@ -73,9 +73,9 @@ class PushParameters(NamedTuple):
     latency: Array
     """(...): the pose latency [s]."""
     penetration: Array
-    """(...): how far inside the outline the rod makes contact, as when the contact is compliant [m]."""
+    """(...): how far inside the outline the pusher makes contact, as when the contact is compliant [m]."""
     load_shift: Array
-    """(...): how far a push moves the centre of friction forwards, because the rod pushes above the table [m]."""
+    """(...): how far a push moves the centre of friction forwards, because the pusher touches above the table [m]."""
 
 
 def _without_needless_corners(outline: tuple[Point, ...]) -> Array:
@@ -85,22 +85,22 @@ def _without_needless_corners(outline: tuple[Point, ...]) -> Array:
 
 
 class PushModel:
-    """Predicts how a rod moves one object, for any value of the unknown parameters.
+    """Predicts how a pusher moves one object, for any value of the unknown parameters.
 
     The filters of many environments share one model across threads. So it holds only arrays that never change, and no
     shapely geometry.
 
     Args:
         obj: The object that is pushed.
-        rod_radius: The rod's radius [m].
+        pusher_radius: The pusher's radius [m].
     """
 
     unknowns = UNKNOWNS
     creep_prior = LogNormal(0.3, 1.4)
 
-    def __init__(self, obj: PushObject, rod_radius: float) -> None:
+    def __init__(self, obj: PushObject, pusher_radius: float) -> None:
         self.obj = obj
-        self.rod_radius = rod_radius
+        self.pusher_radius = pusher_radius
         self.outline = _without_needless_corners(obj.outline)
         self.to_metres = np.array([1, 1, obj.gyration_radius], np.float32)
         hull = shapely.Polygon(obj.support).convex_hull.buffer(0.002, quad_segs=1)
@@ -116,7 +116,7 @@ class PushModel:
     def prepare(self) -> None:
         """Compile and load the kernel, so that the first push does not wait. Call it before threads share the model."""
         mechanics = self.parameters(np.zeros((1, UNKNOWNS)), np.zeros((1, FEET, 2))).mechanics
-        push_arrays(self.outline, np.array([self.rod_radius]), np.zeros((1, 2, 2)), np.zeros((1, 3)), mechanics)
+        push_arrays(self.outline, np.array([self.pusher_radius]), np.zeros((1, 2, 2)), np.zeros((1, 3)), mechanics)
 
     def draw_stances(self, count: int, rng: np.random.Generator) -> Array:
         """Draw `count` stances (count, FEET, 2) [m]. A stance is a prior mean for each foot, one on each side."""
@@ -143,12 +143,12 @@ class PushModel:
         )
 
     def _paths(self, pushes: Pushes, latency: Array) -> Array:
-        """The rod's paths (pushes, k, 1 + waypoints, 2), shifted in time by each of k pose latencies (k,) [s]."""
+        """The pusher's paths (pushes, k, 1 + waypoints, 2), shifted in time by each of k pose latencies (k,) [s]."""
         latencies, chosen = np.unique(latency, return_inverse=True)
         paths = pushes.rod_at(pushes.ages[:, None] + latencies[:, None])
-        # Noise may put a thin rod inside the object at first. Coming in from outside, it pushes the object clear.
+        # Noise may put a thin pusher inside the object at first. Coming in from outside, it pushes the object clear.
         distance, outward = proximity_in_chunks(self.outline, paths[:, :, :1])
-        outside = paths[:, :, :1] + outward * (self.rod_radius + 0.001 - distance).clip(min=0)[..., None]
+        outside = paths[:, :, :1] + outward * (self.pusher_radius + 0.001 - distance).clip(min=0)[..., None]
         return np.concatenate([outside, paths], axis=2, dtype=np.float32).take(chosen, axis=1)
 
     def predict(self, pushes: Pushes, vectors: Array, stances: Array, start_errors: Array) -> Array:
@@ -173,7 +173,7 @@ class PushModel:
         load_shift = parameters.load_shift[:, None] * pushes.normal[:, None]
         poses = push_arrays(
             self.outline,
-            for_each_push((self.rod_radius - parameters.penetration).clip(min=self.rod_radius / 2)),
+            for_each_push((self.pusher_radius - parameters.penetration).clip(min=self.pusher_radius / 2)),
             self._paths(pushes, parameters.latency).reshape(-1, 1 + waypoints, 2),
             for_each_push(start_errors / self.to_metres),
             mechanics._replace(com=mechanics.com + load_shift.reshape(-1, 2)),
@@ -184,9 +184,9 @@ class PushModel:
 
 
 class LowCreepModel(PushModel):
-    """A `PushModel` with a narrow prior on the rod's creep, for estimating the rod's friction.
+    """A `PushModel` with a narrow prior on the pusher's creep, for estimating the pusher's friction.
 
-    High creep moves the object as low friction does, so under the wide prior a slippery rod would go unnoticed.
+    High creep moves the object as low friction does, so under the wide prior a slippery pusher would go unnoticed.
     """
 
     creep_prior = LogNormal(0.3, 0.6)

@@ -1,11 +1,11 @@
 """Pushes, which are the measurements of the filter and of system identification.
 
-A push is the rod's path between two sightings of the object, with the object's motion during it. A sighting is a pose
-that the tracker reported. Pushes are cut as `PushSegments` in the robot's base frame, and `Pushes.of` moves them into
-the object's frame and finds the contact.
+A push is the pusher's path between two detections of the object, with the object's motion during it. A detection is a
+pose that the tracker reported. Pushes are cut as `PushSegments` in the robot's base frame, and `Pushes.of` moves them
+into the object's frame and finds the contact.
 
-`cut_into_pushes` cuts a whole log, by the rod's travel. `identify`, `diagnose` and `fit` all use it, so they cut a log
-at the same rows. `OnlineCutter` cuts running trials every few control steps instead, so that the pushes of all
+`cut_into_pushes` cuts a whole log, by the pusher's travel. `identify`, `diagnose` and `fit` all use it, so they cut a
+log at the same rows. `OnlineCutter` cuts running trials every few control steps instead, so that the pushes of all
 environments end together and form one batch.
 """
 
@@ -28,13 +28,13 @@ from phys2real.sim.sensors import Trail
 MIN_DEPTH = 0.004
 """A push counts only if its path reaches this far into the outline. Less motion is lost in tracker noise [m]."""
 STRIDE = 0.03
-"""In a log, a push ends at the first sighting after the rod has travelled this far [m]."""
+"""In a log, a push ends at the first detection after the pusher has travelled this far [m]."""
 LEAD_IN = np.linspace(0.4, 0.04, 10)
-"""How long before a push's start the rod's position is also kept, since a late pose shows an earlier moment [s]."""
+"""How long before a push's start the pusher's position is also kept, since a late pose shows an earlier moment [s]."""
 _LONGEST_LEAD = 0.1
 """The furthest that the tracker's clock may run ahead of the arm's [s]."""
 _VELOCITY_SECONDS = 0.2
-"""The rod's speed at the end of a push is averaged over this time [s]."""
+"""The pusher's speed at the end of a push is averaged over this time [s]."""
 _SAMPLES_PER_LEG = 3
 """The number of points between two waypoints at which contact is tested."""
 _PAIRS_AT_ONCE = 2**16
@@ -71,12 +71,14 @@ class PushSegments(NamedTuple):
         return self.rows[:, 2]
 
 
-def mean_sightings(push: np.ndarray, place: Array, motion: Array, shape: tuple[int, int]) -> tuple[Array, Array, Array]:
-    """Average the m sightings of some pushes over each half of each push.
+def mean_detections(
+    push: np.ndarray, place: Array, motion: Array, shape: tuple[int, int]
+) -> tuple[Array, Array, Array]:
+    """Average the m detections of some pushes over each half of each push.
 
     Args:
-        push: (m,): the index of the push that each sighting belongs to.
-        place: (m,): where on that push's path the rod was, as a fractional index into its waypoints.
+        push: (m,): the index of the push that each detection belongs to.
+        place: (m,): where on that push's path the pusher was, as a fractional index into its waypoints.
         motion: (m, 3): the object's motion since the start of that push [m, m, rad].
         shape: The number of pushes, and of waypoints in each.
 
@@ -120,18 +122,18 @@ class Pushes:
     """A batch of n pushes of one object. Points and vectors are in the object's frame at each push's start."""
 
     path: Array
-    """(n, waypoints, 2): the rod's centre [m]."""
+    """(n, waypoints, 2): the pusher's centre [m]."""
     ages: Array
-    """(n, waypoints): how long before the end the rod passed each waypoint [s]."""
+    """(n, waypoints): how long before the end the pusher passed each waypoint [s]."""
     lead_in: Array
-    """(n, len(LEAD_IN), 2): the rod's centre before the start [m]."""
+    """(n, len(LEAD_IN), 2): the pusher's centre before the start [m]."""
     slack: Array
-    """(n,): how far the rod may have deviated from the straight line between two logged positions [m]."""
+    """(n,): how far the pusher may have deviated from the straight line between two logged positions [m]."""
     seen: Array
     """(n, 2, 3): the measurement. It is the object's mean motion from the start, in each half of the path [m, m, rad].
     """
     counts: Array
-    """(n, 2): the number of sightings in each of those means. The first half may have none."""
+    """(n, 2): the number of detections in each of those means. The first half may have none."""
     shares: Array
     """(n, 2, waypoints): the weights that turn a predicted pose at each waypoint into a prediction of `seen`."""
     motion: Array
@@ -141,28 +143,28 @@ class Pushes:
     start: Array
     """(n, 3): the object's pose at the start, in the robot's base frame."""
     contact: Array
-    """(n, 2): where the rod first meets the outline, or else comes nearest to it."""
+    """(n, 2): where the pusher first meets the outline, or else comes nearest to it."""
     normal: Array
     """(n, 2): the unit normal there, pointing into the object."""
     start_depth: Array
-    """(n,): how far the rod overlaps the object at the start [m]. A gap is negative."""
+    """(n,): how far the pusher overlaps the object at the start [m]. A gap is negative."""
     depth: Array
     """(n,): how far the path would reach into the object if that stood still [m]."""
 
     @classmethod
-    def of(cls, segments: PushSegments, obj: PushObject, rod_radius: float) -> "Pushes":
-        """Move segments into the object's frame, and find where the rod first meets the outline.
+    def of(cls, segments: PushSegments, obj: PushObject, pusher_radius: float) -> "Pushes":
+        """Move segments into the object's frame, and find where the pusher first meets the outline.
 
         Args:
             segments: The pushes in the robot's base frame.
             obj: The object that was pushed.
-            rod_radius: The rod's radius [m].
+            pusher_radius: The pusher's radius [m].
         """
         earlier, before, after = segments.poses.swapaxes(0, 1)
         path = to_object_frame(segments.path, before[:, None])
         samples = _subdivided(path)
         distance, outward = proximity_in_chunks(obj.outline, samples)
-        depths = rod_radius - distance
+        depths = pusher_radius - distance
 
         is_inside = depths > 0
         first_sample = np.where(is_inside.any(axis=1), is_inside.argmax(axis=1), depths.argmax(axis=1))
@@ -197,9 +199,9 @@ class Pushes:
         return Pushes(*(values[chosen] for values in vars(self).values()))
 
     def rod_at(self, ages: Array) -> Array:
-        """The rod's position (n, ..., 2) at `ages` (n, ...) seconds before the end of each push.
+        """The pusher's position (n, ..., 2) at `ages` (n, ...) seconds before the end of each push.
 
-        After the end, the rod is extrapolated at its last velocity.
+        After the end, the pusher is extrapolated at its last velocity.
         """
         last_leg = (self.path[:, -1:] - self.path[:, -2:-1]) / self.ages[:, -2:-1, None].clip(min=0.01)
         points = np.hstack([self.lead_in, self.path, self.path[:, -1:] + _LONGEST_LEAD * last_leg])
@@ -211,12 +213,12 @@ class Pushes:
 
     @property
     def end_speed(self) -> Array:
-        """(n,): the rod's speed as each push ends [m/s]."""
+        """(n,): the pusher's speed as each push ends [m/s]."""
         return length(self.path[:, -1] - self.rod_at(np.full(len(self), _VELOCITY_SECONDS))) / _VELOCITY_SECONDS
 
     @property
     def is_informative(self) -> np.ndarray:
-        """(n,): whether the rod pushed the object, and neither end of the push is a dropped frame (a repeated pose)."""
+        """(n,): whether the pusher moved the object, and neither end of the push is a repeated, stale pose."""
         goes_deeper = self.depth - np.maximum(self.start_depth, 0) > MIN_DEPTH
         starts_stale = ~self.earlier_pose.any(axis=1) & (self.start_depth > MIN_DEPTH)
         ends_stale = ~self.motion.any(axis=1)
@@ -224,18 +226,18 @@ class Pushes:
 
 
 MAX_STRIDE = 0.3
-"""A push in which the rod travels farther than this is dropped, as its outcome cannot be predicted [m]."""
+"""A push in which the pusher travels farther than this is dropped, as its outcome cannot be predicted [m]."""
 WAYPOINTS = 17
 _LEAST_STEP = 0.002
-"""The rod's travel is summed in steps of at least this length, so that a resting rod's jitter does not add up [m]."""
+"""The pusher's travel is summed in steps of at least this length, so that its jitter at rest does not add up [m]."""
 _SLACK_PER_BEND = 0.1
-"""`Pushes.slack`, as a share of the largest second difference of the rod's logged positions."""
+"""`Pushes.slack`, as a share of the largest second difference of the pusher's logged positions."""
 _TIE_BREAKER = 1e-9
 """Added at each row so that time and travel both rise strictly, and each can be interpolated from the other."""
 
 
 def _travel(rod: Array) -> Array:
-    """How far the rod has gone by each row (n,) [m]."""
+    """How far the pusher has gone by each row (n,) [m]."""
     anchor, *later = rod.tolist()
     travel = [0.0]
     for point in later:
@@ -249,7 +251,7 @@ def _travel(rod: Array) -> Array:
 
 
 def _boundaries(seen: list[int], travel: Array, faults: np.ndarray) -> np.ndarray:
-    """`PushSegments.rows` (pushes, 3), from the rows with a sighting, the rod's travel and the tracker's faults."""
+    """`PushSegments.rows` (pushes, 3), from the rows with a detection, the pusher's travel and the tracker's faults."""
     faults_so_far = np.concatenate([[0], np.cumsum(faults)])
     found = []
     earlier = start = seen[0] if seen else 0
@@ -266,15 +268,15 @@ def _boundaries(seen: list[int], travel: Array, faults: np.ndarray) -> np.ndarra
 
 
 def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency: Array | float = 0.0) -> PushSegments:
-    """Cut an episode of n rows at sightings, about every `STRIDE` of the rod's travel, with or without contact.
+    """Cut an episode of n rows at detections, about every `STRIDE` of the pusher's travel, with or without contact.
 
-    No push spans a fault of the tracker or a leap of the rod.
+    No push spans a fault of the tracker or a leap of the pusher.
 
     Args:
-        episode: The logged poses and rod positions.
+        episode: The logged poses and pusher positions.
         faults: (n - 1,): whether the tracker lost or misplaced the object between each row and the next.
-        latency: The pose latency, as one value or (n,) [s]. It shifts the stretch of the rod's path that goes with each
-            push. It does not move the cuts.
+        latency: The pose latency, as one value or (n,) [s]. It shifts the stretch of the pusher's path that goes with
+            each push. It does not move the cuts.
     """
     count = len(episode.t)
     faults = np.zeros(count - 1, bool) if faults is None else faults
@@ -288,7 +290,7 @@ def cut_into_pushes(episode: Episode, faults: np.ndarray | None = None, latency:
 
 
 def _are_fresh(poses: Array) -> np.ndarray:
-    """Whether (n, k - 1) each of the poses (n, k, 3) after the first is a new sighting, and not NaN or a repeat."""
+    """Whether (n, k - 1) each of the poses (n, k, 3) after the first is a new detection, and not NaN or a repeat."""
     is_seen = np.isfinite(poses).all(axis=2)
     latest_seen = np.maximum.accumulate(is_seen * np.arange(poses.shape[1]), axis=1)
     earlier = np.take_along_axis(poses, latest_seen[:, :-1, None], axis=1)
@@ -296,7 +298,7 @@ def _are_fresh(poses: Array) -> np.ndarray:
 
 
 def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> PushSegments:
-    """Cut a stretch of an episode in which the rod does not leap."""
+    """Cut a stretch of an episode in which the pusher does not leap."""
     count = len(episode.t)
     clock = monotonic_clock(episode) + _TIE_BREAKER * np.arange(count)
     travel = _travel(episode.rod)
@@ -311,7 +313,8 @@ def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> PushSe
     times[:, [0, -1]] = end_times
     path = rod.at(times)
 
-    # A sighting's time selects a leg of the path. The rod's position places it along that leg, as the rod may pause.
+    # A detection's time selects a leg of the path. The pusher's position places it along that leg, as the pusher may
+    # pause.
     sighted = 1 + np.flatnonzero(_are_fresh(episode.pose[None]))
     push = np.searchsorted(ends, sighted)
     is_used = sighted > np.append(starts, count)[push]
@@ -322,7 +325,7 @@ def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> PushSe
     way = path[push, leg + 1] - path[push, leg]
     left = dot(path[push, leg + 1] - rod.at(moments), way) / (dot(way, way) + 1e-12)
     motions = motion_between(episode.pose[starts[push]], episode.pose[sighted])
-    seen, counts, shares = mean_sightings(push, leg + 1 - left.clip(0, 1), motions, times.shape)
+    seen, counts, shares = mean_detections(push, leg + 1 - left.clip(0, 1), motions, times.shape)
 
     moves = np.diff(episode.rod, axis=0, prepend=episode.rod[:1])
     bends = np.linalg.norm(np.diff(moves, axis=0), axis=1)
@@ -341,13 +344,13 @@ def _cut_stretch(episode: Episode, faults: np.ndarray, latency: Array) -> PushSe
 
 
 ONLINE_STRIDE = 0.07
-"""In a running trial, a push spans as many control steps as the rod needs to travel this far at top speed [m]."""
+"""In a running trial, a push spans as many control steps as the pusher needs to travel this far at top speed [m]."""
 _SPACING = 0.0025
-"""Waypoints are about this far apart at the rod's top speed [m]."""
+"""Waypoints are about this far apart at the pusher's top speed [m]."""
 _TYPICAL_LAG = 0.065
 """The servo's usual delay plus its time constant [s]."""
 _OVERSHOOT = 0.6
-"""The share of `_TYPICAL_LAG` for which the rod keeps its old direction after a new target."""
+"""The share of `_TYPICAL_LAG` for which the pusher keeps its old direction after a new target."""
 _FOLLOWED_WITHIN = 0.008
 """A target counts as followed if it is within this distance of where `_TYPICAL_LAG` predicts it [m]."""
 
@@ -368,7 +371,7 @@ class OnlineCutter:
 
     Args:
         period: The time between two control steps [s].
-        max_step: The farthest that the rod moves in one control step [m].
+        max_step: The farthest that the pusher moves in one control step [m].
     """
 
     def __init__(self, period: float, max_step: float) -> None:
@@ -385,7 +388,7 @@ class OnlineCutter:
 
         Args:
             pose: (n, 3): the tracked poses.
-            rod: (n, 2): the rods' centres.
+            rod: (n, 2): the pushers' centres.
             last_target: (n, 2): the targets of the previous control step.
             trail: What was measured since that step, or None if nothing was.
 
@@ -402,8 +405,8 @@ class OnlineCutter:
             poses = np.hstack([trail.object_pose, latest.pose])
             self._steps.append(_Step(now - np.append(trail.age, 0.0), poses, np.hstack([trail.pusher, latest.rod])))
 
-        # The rod trails its target, so it will hold its course for a moment before it turns. A target that is not just
-        # ahead on that course was not followed, and tells nothing.
+        # The pusher trails its target, so it will hold its course for a moment before it turns. A target that is not
+        # just ahead on that course was not followed, and tells nothing.
         typical = (rod - previous.rod[:, -1]) * (_TYPICAL_LAG / self._period)
         was_followed = length(last_target - rod - typical) < _FOLLOWED_WITHIN
         self._corner = rod + _OVERSHOOT * np.where(was_followed[:, None], last_target - rod, typical)
@@ -412,7 +415,7 @@ class OnlineCutter:
         return self._latest_push() if is_due else None
 
     def _guessed_trail(self) -> Trail:
-        """Without measurements between two steps, assume that the rod overshot a little and then went straight."""
+        """Without measurements between two steps, assume that the pusher overshot a little and then went straight."""
         age = max(self._period - _OVERSHOOT * _TYPICAL_LAG, self._period / 2)
         return Trail(np.array([age]), np.full((len(self._corner), 1, 3), np.nan), self._corner[:, None])
 
@@ -434,7 +437,7 @@ class OnlineCutter:
         row += start + 1
         place = np.interp(t[row], moments, np.arange(self._waypoints))
         motion = motion_between(pose[environment, start], pose[environment, row])
-        seen, counts, shares = mean_sightings(environment, place, motion, (len(pose), self._waypoints))
+        seen, counts, shares = mean_detections(environment, place, motion, (len(pose), self._waypoints))
         return PushSegments(
             rows=np.tile(rows, (len(pose), 1)),
             poses=pose[:, rows],

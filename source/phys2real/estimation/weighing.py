@@ -1,4 +1,4 @@
-"""Estimating an object's mass times its friction on the table, from the force on the rod.
+"""Estimating an object's mass times its friction on the table, from the force on the pusher.
 
 Mass and table friction cancel out of quasi-static motion, but their product sets the force:
 
@@ -6,7 +6,7 @@ Mass and table friction cancel out of quasi-static motion, but their product set
 
 `friction` is the force on the limit surface for the object's measured twist, scaled to 1 for a straight slide. The bias
 is there because an arm's own estimate of force is off by about 2 N, depending on its posture and its direction of
-travel. It is a smooth field over the table, fitted for each episode. The moments when the rod is clear of the object
+travel. It is a smooth field over the table, fitted for each episode. The moments when the pusher is clear of the object
 determine it best, so a log should include some.
 
 The force should be in the robot's base frame, with either sign. That is checked against the direction of sliding. A
@@ -39,14 +39,14 @@ ALIKE_WINDOWS = 2
 
 
 class ForceWindows(NamedTuple):
-    """Means over the n windows of an episode in which the object surely slid, or the rod was surely clear of it."""
+    """Means over the n windows of an episode in which the object surely slid, or the pusher was surely clear of it."""
 
     force: Array
     """(n, 2): the measured force; or (n, 1), its magnitude [N]."""
     friction: Array
     """(n, 2): the force that the object's motion takes, as a share of the force for a straight slide."""
     friction_error: Array
-    """(n,): the standard deviation of `friction`. It is zero where the rod is clear of the object."""
+    """(n,): the standard deviation of `friction`. It is zero where the pusher is clear of the object."""
     bias_terms: Array
     """(n, k): basis functions for the sensor's bias on each axis [N]. Their weights have a standard normal prior."""
 
@@ -137,7 +137,7 @@ class _FreeFit(NamedTuple):
 
 
 def _fit_freely(windows: ForceWindows) -> _FreeFit:
-    """Fit the bias to the force where the rod is clear, and to the force's size alone where the object slides."""
+    """Fit the bias to the force where the pusher is clear, and to the force's size alone where the object slides."""
     slides = windows.slides
     friction = windows.friction[slides]
 
@@ -153,7 +153,7 @@ def _fit_freely(windows: ForceWindows) -> _FreeFit:
     errors = windows.errors(values[0])
     fit = least_squares(residuals, values, loss="soft_l1", args=(errors,), max_nfev=40)
     # A noisy sensor fits no frame well, so its errors are taken to be as large as this fit finds them.
-    groups = np.split(fit.fun[: 1 - len(values)], [len(friction)])  # with sliding, and with the rod clear
+    groups = np.split(fit.fun[: 1 - len(values)], [len(friction)])  # with sliding, and with the pusher clear
     errors = windows.errors(fit.x[0]) * max(1.0, *(scatter_of(group) for group in groups if len(group)))
     fit = least_squares(residuals, fit.x, loss="soft_l1", args=(errors,), max_nfev=40)
     return _FreeFit(windows._replace(force=unbiased(fit.x)), errors, fit.cost)
@@ -168,7 +168,7 @@ def _best_turned_frame(fits: Sequence[_FreeFit], is_mirrored: bool) -> ForceFram
 
 
 def _relative_to_friction(windows: ForceWindows) -> np.ndarray:
-    """Each window's force as a complex number whose angle is that from the friction. It is 0 where the rod is clear."""
+    """Each window's force as a complex number whose angle is that from the friction. It is 0 out of contact."""
     return (windows.force @ (1, 1j)) * (windows.friction @ (1, -1j))
 
 
@@ -197,8 +197,8 @@ def find_force_frame(episodes: Sequence[ForceWindows]) -> ForceFrame:
     elif costs[turned] < costs[base] - _LEAST_GAIN and abs(turned.turn) > LEAST_TURN:
         best = turned
 
-    # A force of the wrong size raises the cost too, as when the rod stops within a window. So a force is refused only
-    # if its direction scatters, both with the fitted bias and without it.
+    # A force of the wrong size raises the cost too, as when the pusher stops within a window. So a force is refused
+    # only if its direction scatters, both with the fitted bias and without it.
     usual_cost = sum(_COST_FACTOR * fit.cost + _COST_OF_A_DIRECTION * fit.unbiased.slides.sum() for fit in fits)
     scatter = min(_scatter(map(best.to_base, each)) for each in (episodes, [fit.unbiased for fit in fits]))
     if best == base:
@@ -216,7 +216,7 @@ MOST_WINDOWS = 400
 MOST_EPISODES = 40
 """The most windows of each kind in an episode, and the most episodes, that are used."""
 LEAST_ERROR = 0.05
-"""The result's systematic error, as a share. The rod also presses the object down or lifts it, and the feet are
+"""The result's systematic error, as a share. The pusher also presses the object down or lifts it, and the feet are
 inexact.
 """
 SURE_SHARE = 0.2
@@ -224,14 +224,14 @@ SURE_SHARE = 0.2
 _SLIDING_SPEED = 0.025
 """The object slid throughout a window if it was this fast in it, and half as fast in both neighbours [m/s]."""
 _CLEAR = 0.004
-"""The rod is clear of the object at this distance from the outline [m]."""
+"""The pusher is clear of the object at this distance from the outline [m]."""
 _BIAS = 2.0
 _BIAS_REACH = 0.2
 _BIAS_TERMS = 12
 """The Gaussian process prior on the bias: its standard deviation [N], length scale [m] and number of basis functions.
 """
 _JOINT_FRICTION = 0.5
-"""The prior on the part of the bias that follows the rod's heading, which joint friction causes [N]."""
+"""The prior on the part of the bias that follows the pusher's heading, which joint friction causes [N]."""
 _FRICTION_ERRORS = (0.1, 0.3)
 """`ForceWindows.friction_error` in a straight slide, and in a pure spin."""
 
@@ -259,7 +259,7 @@ def _friction(mechanics: Mechanics, velocity: Array, spin: Array) -> Array:
 
 
 def _bias_terms(places: Array, velocities: Array) -> Array:
-    """Basis functions (n, k): the leading eigenfunctions of the prior at the rod's positions, and its heading."""
+    """Basis functions (n, k): the leading eigenfunctions of the prior at the pusher's positions, and its heading."""
     covariance = _BIAS**2 * (1 + np.exp(-cdist(places, places, "sqeuclidean") / (2 * _BIAS_REACH**2)))
     variances, shapes = np.linalg.eigh(covariance)
     field = (shapes * np.sqrt(variances.clip(min=0)))[:, -_BIAS_TERMS:]
@@ -276,9 +276,9 @@ def _window_means(t: Array, values: Array, edges: Array) -> Array:
 
 
 def _force_windows(
-    episode: Episode, obj: PushObject, rod_radius: float, mechanics: Mechanics, latency: float
+    episode: Episode, obj: PushObject, pusher_radius: float, mechanics: Mechanics, latency: float
 ) -> ForceWindows | None:
-    """The windows in which the object surely slid, or the rod was surely clear of it."""
+    """The windows in which the object surely slid, or the pusher was surely clear of it."""
     seen = episode.seen
     if episode.force is None or len(seen) <= LEAST_WINDOWS:
         return None
@@ -298,7 +298,7 @@ def _force_windows(
     speed = np.hypot(length(velocity), obj.gyration_radius * spin)
     around = np.pad(speed, 1, "edge")
     slides = is_known & (speed > _SLIDING_SPEED) & (np.minimum(around[:-2], around[2:]) > _SLIDING_SPEED / 2)
-    gaps = proximity_in_chunks(obj.outline, to_object_frame(rod, pose)).distance - rod_radius
+    gaps = proximity_in_chunks(obj.outline, to_object_frame(rod, pose)).distance - pusher_radius
     is_clear = is_known & (np.minimum(gaps[:-1], gaps[1:]) > _CLEAR) & (speed < _SLIDING_SPEED)
     if np.count_nonzero(slides) < LEAST_WINDOWS:
         return None
@@ -321,14 +321,14 @@ def _weigh_episode(windows: ForceWindows) -> tuple[float, float]:
 
 
 def weigh(
-    episodes: Sequence[Episode], obj: PushObject, rod_radius: float, mechanics: Mechanics, latency: float
+    episodes: Sequence[Episode], obj: PushObject, pusher_radius: float, mechanics: Mechanics, latency: float
 ) -> Weighing | None:
     """Estimate mass times friction in each episode, and combine the results by inverse-variance weighting.
 
     Args:
         episodes: Logged trials. Those with no force, or with too little sliding, are skipped.
         obj: The object that was pushed.
-        rod_radius: The rod's radius [m].
+        pusher_radius: The pusher's radius [m].
         mechanics: One row, whose centre of mass and feet give the limit surface.
         latency: The pose latency [s].
 
@@ -338,7 +338,7 @@ def weigh(
     usable = (
         windows
         for each in episodes
-        if (windows := _force_windows(each, obj, rod_radius, mechanics, latency)) is not None
+        if (windows := _force_windows(each, obj, pusher_radius, mechanics, latency)) is not None
     )
     used = list(itertools.islice(usable, MOST_EPISODES))
     if not used:

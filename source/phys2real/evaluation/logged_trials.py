@@ -129,13 +129,13 @@ def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -
 
 
 def open_setup(
-    name: str, rod_radius: float | None = None, logs: Sequence[Path] = (), pushed: str | None = None
+    name: str, pusher_radius: float | None = None, logs: Sequence[Path] = (), pushed: str | None = None
 ) -> TrainingSetup:
     """Open the run that some logs are to be compared with.
 
     Args:
         name: A run. An object folder stands for a run of that object with the default settings.
-        rod_radius: The pusher's radius [m]. If None: that of the logs' deployment, or else the run's.
+        pusher_radius: The pusher's radius [m]. If None: that of the logs' deployment, or else the run's.
         logs: CSV files and folders.
         pushed: The object that was pushed, for a run that takes any object. If None: the one in the logs' folder.
     """
@@ -147,7 +147,7 @@ def open_setup(
         run = run.with_object(_logged_object(logs) if pushed is None and run.info.takes_any_object else pushed)
     obj = load_object(name) if run is None else run.obj
     settings = TaskSettings() if run is None else run.settings
-    pusher = choose_pusher(rod_radius, logs, settings.pusher)
+    pusher = choose_pusher(pusher_radius, logs, settings.pusher)
     return TrainingSetup(name, obj, settings, pusher.radius, run, pusher.out_of_round, pusher.shape)
 
 

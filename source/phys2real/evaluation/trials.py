@@ -166,9 +166,9 @@ def run_trials(
         with opener(setup) as world:
             while controllers:
                 controller = controllers.pop(0)  # so that each one's memory is freed before the next needs its own
-                is_told_truth = controller.method.prior == "truth"
-                told = prior._replace(mean=_numpy(own_trials.com)) if is_told_truth else prior
-                controller.reset(_numpy(own_trials.goal), told, own_layouts)
+                is_given_truth = controller.method.prior == "truth"
+                given = prior._replace(mean=_numpy(own_trials.com)) if is_given_truth else prior
+                controller.reset(_numpy(own_trials.goal), given, own_layouts)
                 world.reset()
                 control = controller.step if sends_trails else partial(_step_without_trail, controller)
                 loop = rollout(world, control, *models, run.settings.period, seed)

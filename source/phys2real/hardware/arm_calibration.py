@@ -25,7 +25,7 @@ from phys2real.hardware.safety import forbidden_zone
 from phys2real.objects.fr3 import comfortable_reach
 from phys2real.perception.calibration.touches import Touch
 from phys2real.perception.depth.client import FetchStills
-from phys2real.perception.trackers.interface import Sighting
+from phys2real.perception.trackers.interface import Detection
 from phys2real.task.surroundings import tallest
 
 AVERAGING_SECONDS = 0.5
@@ -78,27 +78,27 @@ def _average(server: ArmServer) -> Touch:
     began = server.state.time
     tips: list[Array] = []
     markers: list[Array] = []
-    sightings: list[Sighting] = []
+    detections: list[Detection] = []
     seconds = LONGEST_SECONDS
     while server.state.time - began < seconds:
         server.tick()
-        sighting = server.tracker.poll()
-        if sighting is not None and sighting.tracker_from_marker is not None:
+        detection = server.tracker.poll()
+        if detection is not None and detection.tracker_from_marker is not None:
             tips.append(server.state.robot_from_tip)
-            markers.append(sighting.tracker_from_marker)
-            sightings.append(sighting)
-        if len(sightings) >= MIN_SIGHTINGS:
+            markers.append(detection.tracker_from_marker)
+            detections.append(detection)
+        if len(detections) >= MIN_SIGHTINGS:
             seconds = AVERAGING_SECONDS
 
-    if len(sightings) < MIN_SIGHTINGS:
+    if len(detections) < MIN_SIGHTINGS:
         raise InputError(f"The tracker does not see the object. {server.tracker.hint()}")
     tip_positions = [tip[:3, 3] for tip in tips]
     if np.ptp(tip_positions, axis=0).max() > MAX_TIP_MOTION:
         raise InputError("The pusher moved. Let go of the arm first.")
-    rays = [sighting.rays for sighting in sightings if sighting.rays is not None]
+    rays = [detection.rays for detection in detections if detection.rays is not None]
     mean_rays = np.mean(rays, axis=0) if rays else None
-    mean_sighting = replace(sightings[0], tracker_from_marker=mean_transform(markers), rays=mean_rays)
-    return Touch(mean_transform(tips), mean_sighting)
+    mean_detection = replace(detections[0], tracker_from_marker=mean_transform(markers), rays=mean_rays)
+    return Touch(mean_transform(tips), mean_detection)
 
 
 def _floor(cell: Cell) -> float:

@@ -30,7 +30,7 @@ from phys2real.hardware.safety import KeepOutZone, require_room_at_base
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.locator import Locator, MarkerPlacement
 from phys2real.perception.observations import Disturbance
-from phys2real.perception.trackers.interface import Sighting, Tracker
+from phys2real.perception.trackers.interface import Detection, Tracker
 
 STILL_TOLERANCE = (0.01, math.radians(6))
 """An object that stays within this distance [m] and angle [rad] of one pose lies still, with any tracker's noise."""
@@ -104,27 +104,27 @@ class PoseMonitor:
         """The confidence of the last report, from 0 to 1, if the tracker states one."""
         self._is_untracked = False
         self._heard_at = -math.inf
-        self._last_seen: tuple[Sighting, MarkerPlacement] | None = None
+        self._last_seen: tuple[Detection, MarkerPlacement] | None = None
         self._jump: Stop | None = None
 
     def update(self, now: float) -> None:
         """Take the tracker's newest report, if there is one."""
         self._jump = None
-        sighting = self._tracker.poll()
-        if sighting is None or sighting.delay > self.LONGEST_DELAY:
+        detection = self._tracker.poll()
+        if detection is None or detection.delay > self.LONGEST_DELAY:
             return
         self._heard_at = now
         self.is_seen = False
-        self.confidence = sighting.confidence
-        self._is_untracked = sighting.tracker_from_marker is None
+        self.confidence = detection.confidence
+        self._is_untracked = detection.tracker_from_marker is None
         if self._is_untracked:
             return
-        placement = self._locator.place(sighting)
-        self._last_seen = sighting, placement
+        placement = self._locator.place(detection)
+        self._last_seen = detection, placement
         if not placement.is_plausible:
             return
-        self.arrived_at = now - sighting.age
-        seen_at = self.arrived_at - sighting.delay
+        self.arrived_at = now - detection.age
+        seen_at = self.arrived_at - detection.delay
         self._jump = self._jump_to(placement.pose, seen_at)
         self.pose = placement.pose
         self.seen_at = seen_at
@@ -155,8 +155,8 @@ class PoseMonitor:
     def _tilt(self) -> float:
         """The object's tilt when it was last seen [rad]."""
         assert self._last_seen is not None
-        sighting, placement = self._last_seen
-        return max(sighting.tilt, math.acos(np.clip(placement.up[2], -1.0, 1.0)))
+        detection, placement = self._last_seen
+        return max(detection.tilt, math.acos(np.clip(placement.up[2], -1.0, 1.0)))
 
     def _jump_to(self, pose: Pose, seen_at: float) -> Stop | None:
         """The stop that is due if no pushing could have taken the object from its last pose to this one."""

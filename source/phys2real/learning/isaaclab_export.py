@@ -124,7 +124,7 @@ def _read(log: IsaacLabLog, given_object: str | Path | None) -> _Source:
         is_teacher = com_term is not None
         task, rewards_left_out = task_of(log, terms)
         settings = task.settings
-        features = check_observations(terms, example, settings, is_told_com=is_teacher)
+        features = check_observations(terms, example, settings, has_com_input=is_teacher)
         features += 0 if com_term is None else _feature_count(com_term, example, settings)
         weights = read_weights(log)
         learners = _learners(log, weights, is_teacher)

@@ -181,7 +181,7 @@ def task_of(log: IsaacLabLog, terms: list[Term]) -> tuple[TaskFile, list[str]]:
     if actions != ["rod"] or not log.env["actions"]["rod"]["class_type"].endswith(
         (":RodAction", ":DifferentialRodAction")
     ):
-        raise InputError(f"{log.path} was trained with other actions than the rod's. A run can only move the rod.")
+        raise InputError(f"{log.path} was trained with other actions than the pusher's moves. A run has no others.")
     listed = [
         ObservationTerm(name=name_of(term.function), params=term.params, clip=term.clip, scale=term.weight)
         for term in terms

@@ -81,8 +81,8 @@ type Loss = Callable[..., Tensor]
 class GradientDescent:
     """Gradient steps on a network: differentiate, average over the ranks, clip, and update with Muon.
 
-    The differentiation and the update are each captured as a graph. The averaging runs between them, so that no graph holds
-    a call to NCCL.
+    The differentiation and the update are each captured as a graph. The averaging runs between them, so that no graph
+    holds a call to NCCL.
     """
 
     def __init__(

@@ -208,23 +208,23 @@ def check_terms(obj: PushObject, settings: TaskSettings, has_baseline: bool = Tr
     scene, state = _example(obj, settings)
     for term in reward_terms(settings):
         _require_form(term, scene, state, dimensions=(1,))
-    check_observations(observation_terms(settings)["policy"], obj, settings, is_told_com=not has_baseline)
+    check_observations(observation_terms(settings)["policy"], obj, settings, has_com_input=not has_baseline)
 
 
-def check_observations(terms: Sequence[Term], obj: PushObject, settings: TaskSettings, is_told_com: bool) -> int:
+def check_observations(terms: Sequence[Term], obj: PushObject, settings: TaskSettings, has_com_input: bool) -> int:
     """Raise `InputError` for a term that a policy's graph cannot hold, and return the number of features.
 
     Args:
         terms: The observation terms.
         obj: An object to try them on.
         settings: The task.
-        is_told_com: Whether the graph will have the CoM as an input.
+        has_com_input: Whether the graph will have the CoM as an input.
     """
     scene, state = _example(obj, settings)
     for term in terms:
         _require_form(term, scene, state, dimensions=(1, 2))
         if name_of(term.function) not in POLICY_TERMS:
-            _require_exportable(_Observing(term, settings, is_told_com), scene.map(Tensor.numpy))
+            _require_exportable(_Observing(term, settings, has_com_input), scene.map(Tensor.numpy))
     return observe(terms, scene, state).shape[1]
 
 
@@ -258,15 +258,15 @@ def _require_form(term: Term, scene: Scene, state: State, dimensions: tuple[int,
 class _Observing(nn.Module):
     """One observation term, as a function of a policy graph's inputs."""
 
-    def __init__(self, term: Term, settings: TaskSettings, is_told_com: bool) -> None:
+    def __init__(self, term: Term, settings: TaskSettings, has_com_input: bool) -> None:
         super().__init__()
         self.term = term
         self._settings = settings
-        self._is_told_com = is_told_com
+        self._has_com_input = has_com_input
 
     def forward(self, scene_fields: list[Tensor], frame: Tensor, goal: Tensor, com: Tensor) -> Tensor:
         scene = Scene(*scene_fields)
-        state = RobotState(scene, self._settings, frame, goal, com if self._is_told_com else None)
+        state = RobotState(scene, self._settings, frame, goal, com if self._has_com_input else None)
         return observe([self.term], scene, state)
 
 

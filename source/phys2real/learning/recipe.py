@@ -243,7 +243,7 @@ class Recipe(Options):
         if self.task and read_changes(self.task) != read_changes(run.folder / TASK_FILE):
             edited = f"task than {self.task}"
         if cell and changed(run.info.task, cell.settings) != run.info.task:
-            edited = f"rod or workspace than {cell.file}"
+            edited = f"pusher or workspace than {cell.file}"
         if edited:
             raise InputError(f"{run.folder} was started with another {edited} is now. Choose another --out.")
 
@@ -273,7 +273,7 @@ class Recipe(Options):
         if cell is not None or in_task_file:
             source = self.task if cell is None else cell.file
             raise InputError(
-                f"{self.twin} was fitted with a rod of radius {fitted.pusher.radius:g} m, and {source} "
+                f"{self.twin} was fitted with a pusher of radius {fitted.pusher.radius:g} m, and {source} "
                 f"has {settings.pusher.radius:g} m. Fit a twin with this rod, or give that radius."
             )
         note(f"Training with the twin's rod, of radius {fitted.pusher.radius:g} m.")

@@ -42,9 +42,9 @@ class Mechanics(NamedTuple):
     feet: AnyArray
     """(n, FEET, 4): the feet, as the module's docstring describes them."""
     rod_friction: AnyArray
-    """(n,): the coefficient of friction between the rod and the object."""
+    """(n,): the coefficient of friction between the pusher and the object."""
     rod_creep: AnyArray
-    """(n,): how far a rod that sticks still slips, for each unit that its friction moves the object."""
+    """(n,): how far a pusher that sticks still slips, for each unit that its friction moves the object."""
 
 
 def corners_around(support: AnyArray, chances: AnyArray) -> AnyArray:

@@ -27,7 +27,9 @@ def overview(obj: PushObject, mesh: trimesh.Trimesh | None) -> tuple[Figure, Axe
     figure, axes = object_from_above(obj, mesh, (7.0, 5.5))
     axes.set_title(obj.name, parse_math=False)
     if obj.footprint != obj.outline:
-        axes.fill(*centimetres(obj.outline).T, fc="none", ec="#d55e00", lw=1.2, zorder=1.6, label="outline at the rod")
+        axes.fill(
+            *centimetres(obj.outline).T, fc="none", ec="#d55e00", lw=1.2, zorder=1.6, label="outline at the pusher"
+        )
     axes.fill(*centimetres(obj.support).T, fc="none", ec="#777", ls="--", lw=0.9, label="support")
     axes.fill(*centimetres(obj.com_region).T, fc="#0072b244", ec="#0072b2", label="CoM in training")
     axes.plot(*centimetres(obj.centroid[:2]), "k+", label="uniform density")

@@ -3,7 +3,7 @@
 While an object slides, the table's friction balances the pusher's horizontal force F. The two are a couple of F times
 the height h of the contact, which moves the centre of pressure from below the centre of mass (CoM) by F h / W, where W
 is the weight. Once that point leaves the support polygon, the object leans. Leaning moves the contact, the CoM and the
-support. An upright wall is then met at its foot, and stops at once; a cup leans until the rod meets its foot; and a
+support. An upright wall is then met at its foot, and stops at once; a cup leans until the pusher meets its foot; and a
 cylinder never stops. `leans` follows that process for pushes from all sides.
 """
 

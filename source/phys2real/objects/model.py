@@ -98,7 +98,7 @@ class PushObject(Record):
     outline: Ring
     """The polygon that the pusher meets, seen from above."""
     footprint: Ring = Field(default_factory=lambda fields: fields["outline"])
-    """The whole object seen from above, with the parts that are below the rod's tip. It contains the outline."""
+    """The whole object seen from above, with the parts that are below the pusher's tip. It contains the outline."""
     support: Ring
     """The support polygon: the area on which the object rests."""
     centroid: tuple[float, float, PositiveFloat]

@@ -85,7 +85,7 @@ def _of_pusher(run: ConfiguredRun) -> Iterator[str]:
                 f"{1000 * least:g} to {1000 * greatest:g} mm."
             )
     elif abs(radius - trained.pusher.radius) > RADIUS_TOLERANCE:
-        yield f"{run.name} was trained with a rod of radius {trained.pusher.radius:g} m."
+        yield f"{run.name} was trained with a pusher of radius {trained.pusher.radius:g} m."
 
 
 def _of_workspace(run: ConfiguredRun) -> Iterator[str]:

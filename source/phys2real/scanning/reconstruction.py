@@ -77,12 +77,12 @@ def _frames(footage: Path, digest: str, options: ScanOptions, stages: Stages, sh
 
 def _require_markers(folder: Path) -> None:
     """Refuse, before any costly work, frames of which fewer than three show the marker sheet."""
-    sightings = 0
+    detections = 0
     for frame in read_frames(folder):
         with Image.open(folder / frame.file) as picture:
             if len(sheet.find_markers(picture)) >= sheet.MIN_MARKERS - 1:
-                sightings += 1
-        if sightings >= 3:
+                detections += 1
+        if detections >= 3:
             return
     raise InputError(_ASK_FOR_SCALE.format("No marker sheet is in view,"))
 

@@ -175,12 +175,12 @@ def _initial_splat(hull: trimesh.Trimesh, targets: Sequence[Crop], count: int, s
     points, faces = trimesh.sample.sample_surface(hull, count, seed=seed)[:2]
     caster = RayCaster(hull)
     colours = np.zeros((count, 3))
-    sightings = np.zeros(count)
+    detections = np.zeros(count)
     for target in targets:
         seen = target.view.sees(caster, points, 0.005)
         columns, rows = target.view.pixels(points[seen]).astype(int).T
         colours[seen] += target.colour.cpu().numpy()[:, rows, columns].T / 255
-        sightings += seen
+        detections += seen
     # The quaternion of the shortest rotation from z to each normal. SciPy's `align_vectors` takes only one at a time.
     x, y, z = (hull.face_normals[faces] + (1e-4, 2e-4, 0)).T  # the nudge gives a downward normal an axis to turn about
     onto_normal = Rotation.from_quat(np.column_stack([-y, x, np.zeros(count), 1 + z]))
@@ -190,10 +190,10 @@ def _initial_splat(hull: trimesh.Trimesh, targets: Sequence[Crop], count: int, s
         "scales": np.log(np.tile([0.8 * spacing, 0.8 * spacing, 0.15 * spacing], (count, 1))),
         "quats": onto_normal.as_quat(scalar_first=True),
         "opacities": np.zeros(count),
-        "sh0": (colours / sightings.clip(min=1)[:, None] - 0.5)[:, None] / MEAN_HARMONIC,
+        "sh0": (colours / detections.clip(min=1)[:, None] - 0.5)[:, None] / MEAN_HARMONIC,
         "shN": np.zeros((count, HARMONICS, 3)),
     }
-    return {name: torch.tensor(values[sightings > 0], dtype=torch.float32) for name, values in splat.items()}
+    return {name: torch.tensor(values[detections > 0], dtype=torch.float32) for name, values in splat.items()}
 
 
 def _loss(splat: Splat, target: Crop) -> tuple[Tensor, dict[str, Tensor]]:

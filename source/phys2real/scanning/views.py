@@ -230,12 +230,12 @@ def is_seen(mesh: trimesh.Trimesh, points: Array, normals: Array, views: Sequenc
         views: The views, in the mesh's frame.
     """
     caster = RayCaster(mesh)
-    sightings = np.zeros(len(points))
+    detections = np.zeros(len(points))
     for view in views:
         facing = (trimesh.unitize(view.position - points) * normals).sum(axis=1) > np.cos(MAX_SLANT)
         if facing.any():
-            sightings[facing] += view.sees(caster, points[facing], 0.003 * mesh.scale)
-    return sightings >= 2
+            detections[facing] += view.sees(caster, points[facing], 0.003 * mesh.scale)
+    return detections >= 2
 
 
 def sample_visibility(mesh: trimesh.Trimesh, views: Sequence[CameraView]) -> tuple[Array, Array, Mask]:

@@ -117,8 +117,8 @@ class SimulatedState(State):
 
     @property
     def com(self) -> Tensor:
-        if self._told_com is not None:
-            return self._told_com
+        if self._given_com is not None:
+            return self._given_com
         return self.truth.conditions.com + self._com_noise * self.truth.conditions.com_error
 
     @property

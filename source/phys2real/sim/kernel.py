@@ -77,7 +77,7 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
     @wp.kernel(module="unique", module_options=KERNEL_OPTIONS)
     def _push(
         outline: wp.array4d[float],
-        rod_radius: wp.array[float],
+        pusher_radius: wp.array[float],
         path: wp.array3d[float],
         pose: wp.array2d[float],
         com: wp.array2d[float],
@@ -105,7 +105,7 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
                 foot_load[foot, lane] = feet[env, foot, 3]
             friction[lane] = rod_friction[env]
             creep[lane] = rod_creep[env]
-            radius[lane] = rod_radius[wp.min(env, rod_radius.shape[0] - 1)]
+            radius[lane] = pusher_radius[wp.min(env, pusher_radius.shape[0] - 1)]
             cos[lane] = wp.cos(pose[env, 2])
             sin[lane] = wp.sin(pose[env, 2])
             x, y = _rotate(com_x[lane], com_y[lane], cos[lane], sin[lane])
@@ -265,13 +265,13 @@ def push_kernel(lanes: int, shares_outline: bool) -> wp.Kernel:
 
 
 def push(
-    outline: Tensor, rod_radius: Tensor, path: Tensor, pose: Tensor, mechanics: Mechanics, kept: int = 1
+    outline: Tensor, pusher_radius: Tensor, path: Tensor, pose: Tensor, mechanics: Mechanics, kept: int = 1
 ) -> Tensor:
     """Push n objects, in torch. All tensors are float32, on one device.
 
     Args:
         outline: (n or 1, corners, 2): each object's outline, anticlockwise in its own frame [m].
-        rod_radius: (n,) or (1,): the pusher's radius [m].
+        pusher_radius: (n,) or (1,): the pusher's radius [m].
         path: (n, waypoints, 2): the pusher's path in the robot's base frame [m]. It starts clear of the object.
         pose: (n, 3): the objects' poses before the push.
         mechanics: Each object's centre of mass, support and friction.
@@ -284,13 +284,13 @@ def push(
     shares_outline = len(outline) == 1
     outlines = in_rows(outline, 1 if shares_outline else lanes).contiguous()  # it is read many times
     poses_after = pose.new_empty(3, kept, len(pose)).permute(2, 1, 0)
-    launch(push_kernel(lanes, shares_outline), len(pose), outlines, rod_radius, path, pose, *mechanics, poses_after)
+    launch(push_kernel(lanes, shares_outline), len(pose), outlines, pusher_radius, path, pose, *mechanics, poses_after)
     return poses_after
 
 
 def push_arrays(
     outline: Array,
-    rod_radius: Array,
+    pusher_radius: Array,
     path: Array,
     pose: Array,
     mechanics: Mechanics,
@@ -301,7 +301,7 @@ def push_arrays(
 
     Args:
         outline: (corners, 2): the outline of every object, anticlockwise in the object's frame [m].
-        rod_radius: (n,) or (1,): the pusher's radius [m].
+        pusher_radius: (n,) or (1,): the pusher's radius [m].
         path: (n, waypoints, 2): the pusher's path in the robot's base frame [m]. It starts clear of the object.
         pose: (n, 3): the objects' poses before the push.
         mechanics: Each object's centre of mass, support and friction.
@@ -311,7 +311,7 @@ def push_arrays(
     Returns:
         The poses (n, kept, 3), as float32.
     """
-    inputs = outline[None, ..., None], rod_radius, path, pose, *mechanics
+    inputs = outline[None, ..., None], pusher_radius, path, pose, *mechanics
     arrays = [*(np.asarray(values, np.float32) for values in inputs), np.empty((len(path), kept, 3), np.float32)]
     if device == "cpu":
         kernel = push_kernel(CPU_LANES, shares_outline=True)
@@ -322,12 +322,12 @@ def push_arrays(
     return on_device[-1].numpy()
 
 
-def try_paths(outline: Array, rod_radius: float, paths: Array, alternatives: Mechanics) -> Array:
+def try_paths(outline: Array, pusher_radius: float, paths: Array, alternatives: Mechanics) -> Array:
     """Predict each of n pushes under each of k hypotheses about the object.
 
     Args:
         outline: (corners, 2): the object's outline, anticlockwise in its own frame [m].
-        rod_radius: The pusher's radius [m].
+        pusher_radius: The pusher's radius [m].
         paths: (n, waypoints, 2): the pusher's paths, in the object's frame before the push [m].
         alternatives: The k hypotheses, each a centre of mass, a support and a friction.
 
@@ -337,5 +337,5 @@ def try_paths(outline: Array, rod_radius: float, paths: Array, alternatives: Mec
     count = len(alternatives.com)
     rows = Mechanics(*(np.concatenate([values] * len(paths)) for values in alternatives))
     at_origin = np.zeros((len(rows.com), 3))
-    motions = push_arrays(outline, np.array([rod_radius]), paths.repeat(count, axis=0), at_origin, rows)
+    motions = push_arrays(outline, np.array([pusher_radius]), paths.repeat(count, axis=0), at_origin, rows)
     return motions.reshape(len(paths), count, 3)

@@ -3,6 +3,9 @@
 Vectors are in the contact frame (see `task.contact`). So no feature depends on the object's own frame, on where the
 workspace lies, or on left and right. An obstacle feature takes the worst of all gaps, so the number of obstacles and of
 their corners does not matter either. Every feature is scaled by hand to about one.
+
+Trained runs store these terms' names. In them, "rod" is any pusher, and "left" means remaining. The "shoulders" are the
+object's two corners that the pusher must pass to get around it, and have nothing to do with the arm.
 """
 
 import math

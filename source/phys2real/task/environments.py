@@ -43,7 +43,7 @@ def draw_corridor(
     ranges: Corridors,
     obj: PushObject,
     centroid: Array,
-    rod_radius: float,
+    pusher_radius: float,
     goal_area: Workspace,
 ) -> Corridor:
     """Draw either a gate that the object passes narrow side first, or a leg on which it turns; then add blocks.
@@ -53,18 +53,18 @@ def draw_corridor(
         ranges: The sizes and shares to draw from.
         obj: The object.
         centroid: The centroid (2,) of its outline, in its own frame [m].
-        rod_radius: The pusher's radius [m].
+        pusher_radius: The pusher's radius [m].
         goal_area: The region in which the leg's ends lie.
     """
     hull = coarse_hull(obj.outline) - centroid
     first, last = _two_places(rng, goal_area.region, ranges.longest_leg)
     heading = math.atan2(*(last - first)[::-1])
-    for_rod = 2 * rod_radius * rng.random()
+    for_rod = 2 * pusher_radius * rng.random()
     if rng.random() < ranges.gate_share:
         yaw = heading + math.pi * (int(rng.integers(2)) + 0.5) - narrowest(obj.outline).direction
         ends = np.array([(*first, yaw), (*last, yaw)])
         middle = to_base_frame(hull, ends[0] + rng.uniform(0.3, 0.7) * (ends[1] - ends[0]))
-        extra = for_rod * (rod_radius > 0.015)
+        extra = for_rod * (pusher_radius > 0.015)
         obstacles = [_gate_side(rng, middle, heading + side * math.pi / 2, ranges.gate_gap, extra) for side in (1, -1)]
         blocks = rng.integers(2)
     else:

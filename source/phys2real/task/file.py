@@ -21,7 +21,7 @@ from phys2real.core.files import Record, first_problem, read_toml, remedy_for
 from phys2real.geometry.poses import Pose
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
 from phys2real.task.protocol import TrialProtocol
-from phys2real.task.settings import MAX_ROD_SPEED, TaskSettings
+from phys2real.task.settings import MAX_PUSHER_SPEED, TaskSettings
 from phys2real.task.surroundings import Surroundings
 from phys2real.task.twin import TwinFit
 from phys2real.task.workspace import FARTHEST_REACH
@@ -141,7 +141,7 @@ def changed(base: TaskFile, changes: dict[str, Any]) -> TaskFile:
     content = base.model_dump()
     rate = changes.get("rate")
     if isinstance(rate, int | float) and rate > 0:
-        content["max_step"] = min(base.settings.max_step, MAX_ROD_SPEED / rate)
+        content["max_step"] = min(base.settings.max_step, MAX_PUSHER_SPEED / rate)
     pusher, kind = changes.get("pusher"), base.settings.pusher.kind
     if isinstance(pusher, dict) and str(pusher.get("kind", kind)).lower() != kind:
         content["pusher"] = {}  # another kind of pusher has its own default sizes
@@ -222,7 +222,10 @@ def _mistakes_in_trial(task: TaskFile) -> Iterator[str]:
         yield f"trial.start is outside the workspace, which is {settings.workspace.describe()}"
     for name, (x, y, _) in goals.items():
         if not settings.accepts_goal(x, y):
-            yield f"the rod could not get around the object at trial.{name}; choose one {settings.goal_area.describe()}"
+            yield (
+                f"the pusher could not get around the object at trial.{name}; "
+                f"choose one {settings.goal_area.describe()}"
+            )
     if trial.seconds < settings.period:
         yield "trial.seconds is less than one control period; allow more time"
 

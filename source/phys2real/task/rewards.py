@@ -3,6 +3,9 @@
 A reward term is a function of the scene and the state that gives a rate (n,). A step's reward is the weighted sum of
 the terms, times `TaskSettings.reward_interval`. Terms read `state.truth`, which has no sensor noise or latency.
 
+Task files and trained runs store these terms' names. In them, "rod" is any pusher, and "crowding" is a penalty for too
+little clearance. `room` is the clearance below which the penalty begins.
+
 To add a reward, write its function here, and give its name a weight in a preset in `task/presets.py`. The planar
 engine and Isaac Lab then both use it. To try one without changing the package, name it as "module:function" under
 `[rewards]` in a task file.

@@ -292,7 +292,7 @@ class Sampler:
         return edge_clearance(points, self.scene.workspace, proximity(self.scene.boundary, points))[0]
 
     def _is_clear(self, rods: Tensor, pose: Tensor) -> Tensor:
-        """Whether the rod could start at each of the places (n, k, 2), beside the object at `pose` (n, 3)."""
+        """Whether the pusher could start at each of the places (n, k, 2), beside the object at `pose` (n, 3)."""
         distance = proximity(self.scene.outline, to_object_frame(rods, pose[:, None])).distance
         is_clear = distance >= self._environments.rod_clearance[:, None]
         if self._environments.corridor is not None:

@@ -28,7 +28,7 @@ from phys2real.task.scene import GoalYaw
 from phys2real.task.twin import TwinFit
 from phys2real.task.workspace import Workspace
 
-MAX_ROD_SPEED = 0.10
+MAX_PUSHER_SPEED = 0.10
 """The pusher's top speed [m/s]. Up to this speed, pushing is nearly quasi-static."""
 
 
@@ -115,7 +115,7 @@ class Randomisation(Record):
     table_friction: PositiveRange = (0.3, 0.7)
     rod_friction: Range = (0.2, 0.8)
     rod_creep: Annotated[Range, AfterValidator(_plausible_creep)] = (0.0, 0.0)
-    """Planar engine only: how far a sticking rod still slips, per unit of the object's motion due to its friction."""
+    """Planar engine only: how far a sticking pusher still slips, per unit of motion that its friction causes."""
     support_scale: PositiveRange = (0.6, 1.7)
     """Planar engine only: the limit surface's radius (greatest torque over greatest force), in radii of gyration."""
     feet_share: float = Field(0.6, ge=0, le=1)
@@ -205,10 +205,10 @@ class TaskSettings(Record):
 
     @model_validator(mode="after")
     def _is_feasible(self) -> "TaskSettings":
-        if self.max_step * self.rate > MAX_ROD_SPEED * (1 + 1e-9):
+        if self.max_step * self.rate > MAX_PUSHER_SPEED * (1 + 1e-9):
             raise ValueError(
-                f"steps of {self.max_step:g} m at {self.rate:g} Hz exceed the rod's {MAX_ROD_SPEED:g} m/s; "
-                f"lower the rate, or the step to {MAX_ROD_SPEED / self.rate:.3g} m"
+                f"steps of {self.max_step:g} m at {self.rate:g} Hz exceed the pusher's {MAX_PUSHER_SPEED:g} m/s; "
+                f"lower the rate, or the step to {MAX_PUSHER_SPEED / self.rate:.3g} m"
             )
         if max(self.randomisation.pose_latency + self.randomisation.command_latency) > self.period:
             raise ValueError(
@@ -246,7 +246,7 @@ class TaskSettings(Record):
 
         By default it equals the period. A slower pusher therefore earns the same reward over the same distance.
         """
-        return self.max_step / MAX_ROD_SPEED
+        return self.max_step / MAX_PUSHER_SPEED
 
     @property
     def episode_steps(self) -> int:

@@ -236,12 +236,12 @@ class State(Configuration, ABC):
         """
         super().__init__(scene, rod, goal, settings.preset.always_resolves_goal_yaw or settings.goal_yaw != "exact")
         self.settings = settings
-        self._told_com: Tensor | None = None
+        self._given_com: Tensor | None = None
 
-    def told(self, com: Tensor) -> Self:
+    def with_com(self, com: Tensor) -> Self:
         """Return a copy of the state in which the policy is given this centre of mass (n, 2)."""
         state = copy.copy(self)
-        state._told_com = com
+        state._given_com = com
         return state
 
     @cached_property
@@ -256,9 +256,9 @@ class State(Configuration, ABC):
     @property
     def com(self) -> Tensor:
         """(n, 2): the centre of mass that the policy is told, in the object's frame."""
-        if self._told_com is None:
+        if self._given_com is None:
             raise NotObservable("the centre of mass, which the baseline is not told")
-        return self._told_com
+        return self._given_com
 
     @property
     def truth(self) -> Truth:
@@ -286,7 +286,7 @@ class RobotState(State):
         """
         self._frame = Frame.split(frame)
         super().__init__(scene, settings, self._frame.pusher, goal)
-        self._told_com = com
+        self._given_com = com
 
     @property
     def frame(self) -> Frame:

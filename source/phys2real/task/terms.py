@@ -135,7 +135,7 @@ def com_group_from_estimate(scene: Scene, state: State, estimate: Tensor) -> Ten
     """
     preset = state.settings.preset
     com, _ = transitions.to_object_belief(scene, state.settings, estimate, torch.zeros_like(estimate))
-    return _find(preset.com_observation, *_OBSERVATION_MODULES)(scene, state.told(com))
+    return _find(preset.com_observation, *_OBSERVATION_MODULES)(scene, state.with_com(com))
 
 
 def as_features(value: Tensor, state: State) -> Tensor:

@@ -10,7 +10,7 @@ import viser
 from phys2real.core.errors import InputError
 from phys2real.geometry.poses import to_base_frame
 from phys2real.task.surroundings import USUAL_HEIGHT, Obstacle
-from phys2real.viewer import appearance as looks
+from phys2real.viewer import appearance
 from phys2real.viewer.scene_view import pose_of, put_at
 from phys2real.viewer.side_panel import Inputs, add_slider
 
@@ -55,7 +55,9 @@ class ObstacleEditor:
         self._blocks: list[Block] = []
         self._handles: list[viser.TransformControlsHandle] = []
         self._labels: list[viser.LabelHandle] = []
-        self._outline = server.scene.add_line_segments("/edited", np.zeros((4, 2, 3)), looks.EDITED, thickness=0.005)
+        self._outline = server.scene.add_line_segments(
+            "/edited", np.zeros((4, 2, 3)), appearance.EDITED, thickness=0.005
+        )
         self._chosen = 0
         gui = server.gui
         with gui.add_folder("Obstacles"):
@@ -140,7 +142,7 @@ class ObstacleEditor:
             part.visible = bool(self._blocks)
         if self._blocks:
             corners = _obstacle(self._blocks[self._chosen]).polygon
-            self._outline.points = looks.line_segments(np.array([*corners, corners[0]]), USUAL_HEIGHT).astype(
+            self._outline.points = appearance.line_segments(np.array([*corners, corners[0]]), USUAL_HEIGHT).astype(
                 np.float32
             )
             if len(self._list.options) != len(self._blocks):

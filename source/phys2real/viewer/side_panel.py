@@ -10,7 +10,7 @@ import viser
 from phys2real.core.belief import Belief
 from phys2real.core.text import printable
 from phys2real.estimation.push_map import COLOURS, MEANINGS
-from phys2real.viewer import appearance as looks
+from phys2real.viewer import appearance
 
 _ECHO_SECONDS = 0.3
 """This long after the last entry, the values in use are sent to the tabs once more [s]."""
@@ -56,17 +56,17 @@ def legend(has_route: bool = False, has_start: bool = False, has_push_map: bool 
         has_push_map: Whether it draws the push map.
     """
 
-    def key(symbol: str, colour: looks.Colour | str, meaning: str) -> str:
+    def key(symbol: str, colour: appearance.Colour | str, meaning: str) -> str:
         css = colour if isinstance(colour, str) else "rgb({}, {}, {})".format(*colour)
         return f'<span style="display: inline-block; width: 1.3em; color: {css}">{symbol}</span>{meaning}'
 
     lines = [
-        key("■", looks.GOAL, "the goal") + " &emsp;" + key("■", looks.OBSTACLE, "an obstacle"),
-        key("□", looks.PATH, "the start, as the task file gives it") * has_start,
-        key("━", looks.ROUTE, "the object's route around obstacles") * has_route,
-        key("─", looks.PATH, "the pusher's path"),
-        key("●", looks.WEIGHT, "the true centre of mass, if it is known"),
-        key("◯", looks.BELIEF, "the estimated centre of mass (90% region)"),
+        key("■", appearance.GOAL, "the goal") + " &emsp;" + key("■", appearance.OBSTACLE, "an obstacle"),
+        key("□", appearance.PATH, "the start, as the task file gives it") * has_start,
+        key("━", appearance.ROUTE, "the object's route around obstacles") * has_route,
+        key("─", appearance.PATH, "the pusher's path"),
+        key("●", appearance.WEIGHT, "the true centre of mass, if it is known"),
+        key("◯", appearance.BELIEF, "the estimated centre of mass (90% region)"),
     ]
     if has_push_map:
         lines.append("Push map, the band around the object:")

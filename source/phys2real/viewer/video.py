@@ -26,7 +26,7 @@ from phys2real.core.processes import STDERR, dropped
 from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import planar_transform
-from phys2real.viewer import appearance as looks
+from phys2real.viewer import appearance
 from phys2real.viewer.scene import Moment, Scenery, moment_at
 
 MOST_PANELS = 6
@@ -235,7 +235,7 @@ def _model(scenery: Scenery, width: int, height: int) -> Any:
     visual.headlight.ambient = (0.38, 0.38, 0.38)
     visual.headlight.diffuse = (0.28, 0.28, 0.28)
     spec.stat.extent = 0.9
-    spec.stat.center = looks.LOOK_AT
+    spec.stat.center = appearance.LOOK_AT
     world = spec.worldbody
     world.add_light(
         pos=(0.9, 0.5, 2.0),
@@ -244,25 +244,25 @@ def _model(scenery: Scenery, width: int, height: int) -> Any:
         diffuse=(0.45, 0.45, 0.45),
         specular=(0.1, 0.1, 0.1),
     )
-    _add_mesh(spec, world, looks.table_mesh(scenery), rgba=_rgba(looks.TABLE))
-    world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=(0, 0, -0.3), size=(30, 30, 30), rgba=_rgba(looks.FLOOR))
+    _add_mesh(spec, world, appearance.table_mesh(scenery), rgba=_rgba(appearance.TABLE))
+    world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=(0, 0, -0.3), size=(30, 30, 30), rgba=_rgba(appearance.FLOOR))
 
-    for obstacle in looks.obstacle_meshes(scenery.obstacles):
-        _add_mesh(spec, world, obstacle, rgba=_rgba(looks.OBSTACLE))
+    for obstacle in appearance.obstacle_meshes(scenery.obstacles):
+        _add_mesh(spec, world, obstacle, rgba=_rgba(appearance.OBSTACLE))
 
-    backward = trimesh.unitize(np.subtract(looks.EYE, looks.LOOK_AT))
+    backward = trimesh.unitize(np.subtract(appearance.EYE, appearance.LOOK_AT))
     right = trimesh.unitize(np.cross((0, 0, 1), backward))
     widening = max(1.0, 1.25 * height / width)
     field = 2 * np.degrees(np.arctan(widening * np.tan(np.radians(_FIELD_OF_VIEW / 2))))
     axes = Rotation.from_matrix(np.column_stack([right, np.cross(backward, right), backward]))
-    world.add_camera(pos=looks.EYE, quat=axes.as_quat(scalar_first=True), fovy=field)
+    world.add_camera(pos=appearance.EYE, quat=axes.as_quat(scalar_first=True), fovy=field)
 
     *links, body, goal = (world.add_body(mocap=True) for _ in range(10))
-    for part in looks.arm_parts(scenery.pusher):
+    for part in appearance.arm_parts(scenery.pusher):
         _add_mesh(spec, links[part.link], part.mesh, rgba=_rgba(part.colour))
-    mesh = looks.object_mesh(scenery)
+    mesh = appearance.object_mesh(scenery)
     _add_painted_mesh(spec, body, mesh)
-    _add_mesh(spec, goal, looks.ghost_mesh(scenery), rgba=_rgba(looks.GOAL, looks.GOAL_OPACITY))
+    _add_mesh(spec, goal, appearance.ghost_mesh(scenery), rgba=_rgba(appearance.GOAL, appearance.GOAL_OPACITY))
     return spec.compile()
 
 
@@ -292,7 +292,7 @@ class Renderer:
         body, goal = (
             None if pose is None else planar_transform(tuple(pose), 0.0) for pose in (moment.pose, moment.goal)
         )
-        for index, pose in enumerate([*looks.arm_poses(moment.tip, self._scenery.pusher), body, goal]):
+        for index, pose in enumerate([*appearance.arm_poses(moment.tip, self._scenery.pusher), body, goal]):
             if pose is None or not np.isfinite(pose).all():
                 self._data.mocap_pos[index] = _AWAY
             else:
@@ -303,7 +303,7 @@ class Renderer:
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(self._model, self._data, mujoco.MjvOption(), None, self._camera, everything, self._scene)
         self._scene.geoms[0].category = mujoco.mjtCatBit.mjCAT_DECOR  # or the table would speckle itself with shadow
-        self._add_lines(looks.path_segments(moment.path), looks.PATH, 0.001)
+        self._add_lines(appearance.path_segments(moment.path), appearance.PATH, 0.001)
         if body is not None:
             self._add_marks(moment, body)
 
@@ -322,22 +322,22 @@ class Renderer:
         height = self._scenery.obj.height
         if moment.belief is not None:
             self._add_lines(
-                looks.belief_ring(moment.belief, height) @ body[:3, :3].T + body[:3, 3], looks.BELIEF, 0.0016
+                appearance.belief_ring(moment.belief, height) @ body[:3, :3].T + body[:3, 3], appearance.BELIEF, 0.0016
             )
         if moment.true_com is not None:
             centre = body[:3] @ (*moment.true_com, height, 1.0)
             self._add_geom(
-                mujoco.mjtGeom.mjGEOM_CYLINDER, np.array([0.004, looks.MARK_LIFT, 0.0]), centre, looks.WEIGHT
+                mujoco.mjtGeom.mjGEOM_CYLINDER, np.array([0.004, appearance.MARK_LIFT, 0.0]), centre, appearance.WEIGHT
             )
 
-    def _add_geom(self, kind: Any, size: Array, position: Array, colour: looks.Colour) -> Any:
+    def _add_geom(self, kind: Any, size: Array, position: Array, colour: appearance.Colour) -> Any:
         geom = self._scene.geoms[self._scene.ngeom]
         self._scene.ngeom += 1
         mujoco.mjv_initGeom(geom, kind, size, position, np.eye(3).ravel(), _rgba(colour))
         geom.category = mujoco.mjtCatBit.mjCAT_DECOR  # which casts no shadow
         return geom
 
-    def _add_lines(self, segments: Array, colour: looks.Colour, radius: float) -> None:
+    def _add_lines(self, segments: Array, colour: appearance.Colour, radius: float) -> None:
         for start, end in segments:
             if np.abs(end - start).max() > 1e-5:
                 geom = self._add_geom(mujoco.mjtGeom.mjGEOM_CYLINDER, np.zeros(3), start, colour)

@@ -137,7 +137,7 @@ def _starting_poses(env: "FrankaPushEnv") -> tuple[Tensor, Tensor]:
 
 
 def _draw(env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> tuple[Tensor, Tensor]:
-    """The table's and the rod's coefficients (len(env_ids),), from these uniform ranges."""
+    """The table's and the pusher's coefficients (len(env_ids),), from these uniform ranges."""
     env.redraw(env.mask_of(env_ids), Sampler.friction, table_friction, rod_friction)
     return env.task.conditions.table_friction[env_ids], env.task.conditions.rod_friction[env_ids]
 

@@ -29,7 +29,7 @@ def test_the_radius_is_the_given_one_or_the_deployments_or_the_runs(deployed, ru
     folder = deployed(0.005)
 
     def radius(given, *logs):
-        return open_setup(str(run_copy), given, logs).rod_radius
+        return open_setup(str(run_copy), given, logs).pusher_radius
 
     assert radius(0.002, folder) == 0.002
     assert radius(None, folder) == 0.005

@@ -37,7 +37,7 @@ from phys2real.perception.calibration.file import read_calibration
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.calibration.touches import Touch, fit_touches, touch_spots
 from phys2real.perception.observations import TablePlane
-from phys2real.perception.trackers.interface import Sighting
+from phys2real.perception.trackers.interface import Detection
 from phys2real.task.file import TaskFile, changed
 from phys2real.task.settings import TaskSettings
 
@@ -179,7 +179,7 @@ def test_a_calibration_holds_only_for_its_kind_of_pusher(tblock, tmp_path):
 @pytest.mark.parametrize("seed", range(2))
 def test_touches_with_the_hand_turned_and_leaning_any_way_locate_the_object(surface, obj, seed):
     def sight(pose):
-        return Sighting(np.linalg.inv(ROBOT_FROM_TRACKER) @ planar_transform(pose, obj.height))
+        return Detection(np.linalg.inv(ROBOT_FROM_TRACKER) @ planar_transform(pose, obj.height))
 
     random = np.random.default_rng(seed)
     spots = touch_spots(obj, HAND.radius)

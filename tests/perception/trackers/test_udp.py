@@ -43,8 +43,8 @@ def test_a_taken_port_is_named(udp, free_port):
 
 def test_two_frames_in_turn_are_not_fresh(udp):
     tracker, send = udp
-    sightings = []
+    detections = []
     for frame in (7, 6, 7, 6, 100, 40):
         send(frame=frame, position=[0, 0, 0], quaternion=[0, 0, 0, 1])
-        sightings.append(tracker.poll() is not None)
-    assert sightings == [True, False, False, False, True, False]
+        detections.append(tracker.poll() is not None)
+    assert detections == [True, False, False, False, True, False]

@@ -51,7 +51,7 @@ class ClearanceMap:
 
     outline: tuple[Point, ...]
     footprint: tuple[Point, ...]
-    rod_radius: float
+    pusher_radius: float
     workspace: Workspace
     obstacles: tuple[tuple[Point, ...], ...]
     """The polygons to avoid, in the base frame."""
@@ -127,7 +127,7 @@ class ClearanceMap:
     @cached_property
     def border(self) -> int:
         """The number of pixels added around the workspace, since the object and the pusher may reach beyond it."""
-        return math.ceil((self.radius + self.rod_radius + 0.03) / self.pixel)
+        return math.ceil((self.radius + self.pusher_radius + 0.03) / self.pixel)
 
     @cached_property
     def corner(self) -> Array:

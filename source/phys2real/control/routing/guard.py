@@ -94,12 +94,12 @@ class PushContext(NamedTuple):
 class PushGuard:
     """Checks the pushes on one object by one pusher."""
 
-    def __init__(self, obj: PushObject, rod_radius: float) -> None:
+    def __init__(self, obj: PushObject, pusher_radius: float) -> None:
         self._outline = np.array(obj.outline)
         self._gyration_radius = obj.gyration_radius
-        self._rod_radius = rod_radius
+        self._pusher_radius = pusher_radius
         far = np.full((len(_GUESSES), 1 + _CHECKS, 2), 10.0)
-        self._play(np.zeros(3), far, np.full(len(far), rod_radius), np.zeros(2), np.zeros(2))  # loads the kernel
+        self._play(np.zeros(3), far, np.full(len(far), pusher_radius), np.zeros(2), np.zeros(2))  # loads the kernel
 
     def other_targets(self, rod: Array, target: Array) -> Array:
         """Return targets (k, 2) to try in place of an unsafe `target` (2,), the most similar first."""
@@ -147,18 +147,19 @@ class PushGuard:
         """Simulate the object's poses (1 + k, hypotheses, checks, 3): for a stop, and for each of the `targets`."""
         so_far = context.unseen_path
         distance, outward = signed_distance(self._outline, to_object_frame(so_far, context.pose))
-        # The object may have swung into the place where the rod was. The kernel needs a rod that starts outside it.
-        start = so_far[0] + rotate(outward[0], context.pose[2]) * max(self._rod_radius - distance[0], 0.0)
-        # An object that is nearer than it was tracked is met as if by a thicker rod.
+        # The object may have swung into the place where the pusher was. The kernel needs a pusher that starts outside
+        # it.
+        start = so_far[0] + rotate(outward[0], context.pose[2]) * max(self._pusher_radius - distance[0], 0.0)
+        # An object that is nearer than it was tracked is met as if by a thicker pusher.
         noise = np.hypot(context.noise[0], context.noise[1] * context.clearance.lever)
-        thickening = np.clip(distance.min() - self._rod_radius, 0.0, NOISE_SIGMAS * noise)
+        thickening = np.clip(distance.min() - self._pusher_radius, 0.0, NOISE_SIGMAS * noise)
 
         corners = np.where(_GUESSES[:, 4:5], context.lead, so_far[-1])
         ends = np.concatenate([corners[None], np.broadcast_to(targets[:, None], (len(targets), *corners.shape))])
         ways = np.moveaxis(np.linspace(np.broadcast_to(corners, ends.shape), ends, 1 + _CHECKS), 0, 2)
         before = np.broadcast_to(np.vstack([start, so_far[1:]]), (*ends.shape[:2], *so_far.shape))
         paths = np.concatenate([before, ways], axis=2).reshape(len(ends) * len(_GUESSES), -1, 2)
-        radii = np.tile(self._rod_radius + thickening * _GUESSES[:, 5], len(ends))
+        radii = np.tile(self._pusher_radius + thickening * _GUESSES[:, 5], len(ends))
         poses = self._play(context.pose, paths, radii, context.com, context.com_sigma)
         return poses.reshape(len(ends), len(_GUESSES), _CHECKS, 3).astype(float)
 
@@ -222,7 +223,7 @@ class RecentMotion:
         """(n, 3, 2): the pusher's path since the earliest moment at which the latest pose may have been measured."""
         return self._path(self._latency, 3)
 
-    def add(self, poses: Array, rods: Array, was_moved: np.ndarray, outline: Array, rod_radius: float) -> None:
+    def add(self, poses: Array, rods: Array, was_moved: np.ndarray, outline: Array, pusher_radius: float) -> None:
         """Take in a control step.
 
         Args:
@@ -230,14 +231,14 @@ class RecentMotion:
             rods: The pushers' positions (n, 2).
             was_moved: Whether (n,) each pusher left the way to its last target, so that its path is unknown.
             outline: The object's outline (corners, 2), in the frame of `poses` [m].
-            rod_radius: The pusher's radius [m].
+            pusher_radius: The pusher's radius [m].
         """
         for earlier in self._rods:
             earlier[was_moved] = rods[was_moved]
         self._rods.append(rods.copy())
         if self._last_pose is not None:
             path = self._path(self._period + self._latency, 7)
-            gaps = signed_distance(outline, to_object_frame(path, poses[:, None])).distance - rod_radius
+            gaps = signed_distance(outline, to_object_frame(path, poses[:, None])).distance - pusher_radius
             is_at_rest = (gaps.min(axis=1) > _CLEAR) | (length(path - rods[:, None]).max(axis=1) < _ROD_AT_REST)
             change = poses - self._last_pose
             # The difference of two readings has twice the variance of one, and a position has two axes.
@@ -248,7 +249,7 @@ class RecentMotion:
         self._last_pose = poses.copy()
 
     def _path(self, seconds: float, count: int) -> Array:
-        """Points (n, count, 2) at even times over the last `seconds`. The rod goes straight between two steps."""
+        """Points (n, count, 2) at even times over the last `seconds`. The pusher goes straight between two steps."""
         steps = np.arange(len(self._rods))
         places = (steps[-1] - np.linspace(seconds, 0.0, count) / self._period).clip(min=0.0)
         return np.maximum(1 - np.abs(places[:, None] - steps), 0.0) @ np.stack(self._rods, axis=1)

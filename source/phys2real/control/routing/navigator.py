@@ -143,13 +143,16 @@ def detour(clearance: ClearanceMap, pose: Array, rod: Array, max_step: float) ->
         return None
     rim = to_base_frame(clearance.rim, pose)
     apart = length(rim - rod)
-    if apart.min() < FAR or clearance.distance(np.linspace(rod, rim[apart.argmin()], 64)).min() > clearance.rod_radius:
+    if (
+        apart.min() < FAR
+        or clearance.distance(np.linspace(rod, rim[apart.argmin()], 64)).min() > clearance.pusher_radius
+    ):
         return None
     cell = PIXELS_IN_CELL * clearance.pixel
     shape = clearance.millimetres[::PIXELS_IN_CELL, ::PIXELS_IN_CELL].shape
     centres = clearance.corner + cell * np.moveaxis(np.indices(shape), 0, -1)
     is_open = clearance.workspace_pixels[::PIXELS_IN_CELL, ::PIXELS_IN_CELL].copy()
-    is_open &= clearance.distance(centres) >= clearance.rod_radius + 2 * ROD_MARGIN
+    is_open &= clearance.distance(centres) >= clearance.pusher_radius + 2 * ROD_MARGIN
 
     # A wave spreads from the object until it meets the pusher, which then heads for the oldest part that it can see.
     from_rod = length(centres - rod)
@@ -163,7 +166,7 @@ def detour(clearance: ClearanceMap, pose: Array, rod: Array, max_step: float) ->
         waves.append(reached)
     within_a_step = waves[-1 - int(max_step / cell) :]
     ends = np.array([centres[wave][from_rod[wave].argmin()] for wave in within_a_step if wave.any()])
-    is_in_sight = clearance.distance(np.linspace(rod, ends, 9)[1:]).min(axis=0) >= clearance.rod_radius + ROD_MARGIN
+    is_in_sight = clearance.distance(np.linspace(rod, ends, 9)[1:]).min(axis=0) >= clearance.pusher_radius + ROD_MARGIN
     return ends[is_in_sight.argmax() if is_in_sight.any() else -1]
 
 
@@ -228,7 +231,7 @@ class Navigator:
         self._limit = limit
         self._recent = recent
         self._table = np.array(run.surroundings.table)
-        self._rod_radius = np.array([run.settings.pusher.radius])
+        self._pusher_radius = np.array([run.settings.pusher.radius])
         self._guard = PushGuard(run.obj, run.settings.pusher.radius)
         self.followers: list[RouteFollower | None] = [None] * len(layouts)
         """For each environment, its present route, if it has one and needs one."""
@@ -318,7 +321,7 @@ class Navigator:
         any_clearance = self._plans[0].clearance
         centres = any_clearance.of_centroid(poses)
         self._recent.add(
-            centres, rods, was_moved, any_clearance.outline - any_clearance.centroid, any_clearance.rod_radius
+            centres, rods, was_moved, any_clearance.outline - any_clearance.centroid, any_clearance.pusher_radius
         )
         is_held = np.array([refusal is not None for refusal in self.refusals])
         wanted = wanted.copy()
@@ -366,11 +369,11 @@ class Navigator:
 
     def _off_obstacles(self, rods: Array, leads: Array, wanted: Array, obstacles: Array) -> Array:
         """Return targets (n, 2) that are clear from both the `rods` and their `leads`. The true path lies between."""
-        targets = self._limit(rods, slid_off(self._limit(rods, wanted), obstacles, self._rod_radius))
-        targets = stopped_short(rods, targets, obstacles, self._rod_radius)
-        from_leads = stopped_short(leads, targets, obstacles, self._rod_radius)
+        targets = self._limit(rods, slid_off(self._limit(rods, wanted), obstacles, self._pusher_radius))
+        targets = stopped_short(rods, targets, obstacles, self._pusher_radius)
+        from_leads = stopped_short(leads, targets, obstacles, self._pusher_radius)
         is_cut = length(from_leads - targets) > _AT_REST
         if not is_cut.any():
             return targets
-        shorter = stopped_short(rods, self._limit(rods, from_leads), obstacles, self._rod_radius)
+        shorter = stopped_short(rods, self._limit(rods, from_leads), obstacles, self._pusher_radius)
         return np.where(is_cut[:, None], shorter, targets)

@@ -128,19 +128,19 @@ class RouteMap:
         centres = shapely.points(self._origin[:2] + self._spacing[:2] * np.moveaxis(np.indices(self._cells), 0, -1))
         region = clearance.workspace.region
         inside = (shapely.distance(region.exterior, centres) * shapely.contains(region, centres))[..., None]
-        cramped = (clearance.radius + 2 * clearance.rod_radius + 0.01 - inside).clip(min=0.0) / COMFORTABLE_GAP
+        cramped = (clearance.radius + 2 * clearance.pusher_radius + 0.01 - inside).clip(min=0.0) / COMFORTABLE_GAP
         nearness = np.square(COMFORTABLE_GAP / np.minimum(gap, wished_gap).clip(min=ROUTE_GAP))
         # The guard slows a push down in a tight place, so a long way round is worth taking.
         price = 1 + nearness + _TIGHTNESS * np.square(nearness) + 6 * np.square(cramped)
         return np.where((gap >= ROUTE_GAP) & (inside >= _EDGE_GAP), price, np.inf)
 
     def _can_push(self, rod_fits: np.ndarray, heading: Array) -> np.ndarray:
-        """Whether the rod fits behind the object at each pose (x, y, yaw), to push it along the unit `heading`."""
+        """Whether the pusher fits behind the object at each pose (x, y, yaw), to push it along the unit `heading`."""
         clearance = self.clearance
         backwards = rotate(-heading, -_YAW_STEP * np.arange(YAWS))
         hull = shapely.get_coordinates(shapely.orient_polygons(clearance.hull))[:-1]
         depths = clearance.radius * first_exit(hull, np.zeros((YAWS, 2)), clearance.radius * backwards)
-        return self._least_at(rod_fits, -heading * (depths[:, None, None] + clearance.rod_radius))
+        return self._least_at(rod_fits, -heading * (depths[:, None, None] + clearance.pusher_radius))
 
     def _search(self, price: Array) -> np.ndarray:
         """For each pose (x, y, yaw): the index of its next move, `_ARRIVED` or `_UNREACHED`."""
@@ -152,7 +152,7 @@ class RouteMap:
         count = int(is_free.sum())
         number = np.full(price.shape, -1, np.int32)
         number[is_free] = np.arange(count)
-        rod_fits = clearance.workspace_pixels & (clearance.millimetres >= 1000 * (clearance.rod_radius + ROD_MARGIN))
+        rod_fits = clearance.workspace_pixels & (clearance.millimetres >= 1000 * (clearance.pusher_radius + ROD_MARGIN))
 
         # The search runs backwards, so each pose has an edge to those that a move leads to it from. No free pose is on
         # the grid's rim, so rolling wraps only the yaw.

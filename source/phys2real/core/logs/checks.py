@@ -44,7 +44,7 @@ def require_metres(path: Path, position: Array, rod: Array) -> None:
     Args:
         path: The log, to name in the message.
         position: (n, 2): the object's position, or NaN.
-        rod: (n, 2): the rod's position, or NaN.
+        rod: (n, 2): the pusher's position, or NaN.
     """
     positions = np.vstack([position, rod])
     positions = positions[np.isfinite(positions).all(axis=1)]
@@ -68,7 +68,7 @@ def _without_flips(yaw: Array) -> Array:
 
 
 def require_radians(path: Path, episodes: list[Episode], size: float) -> None:
-    """Refuse a log whose yaw changes much faster than the rod could turn the object, since it must be in degrees.
+    """Refuse a log whose yaw changes much faster than the pusher could turn the object, since it must be in degrees.
 
     Args:
         path: The log, to name in the message.

@@ -48,7 +48,7 @@ _VECTORS = (("force_x", "force_y"), ("target_x", "target_y"), ("goal_x", "goal_y
 MAX_LOGS = 2000
 """The most logs that one command takes."""
 MAX_JUMP = 0.15
-"""A new episode starts if the rod moves farther than this between two rows [m]."""
+"""A new episode starts if the pusher moves farther than this between two rows [m]."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def require_log_count(count: int) -> None:
 def _in_order(rows: Array) -> Array:
     """The rows without repeats, in their true order.
 
-    Either the rows or their timestamps may be out of order. The true order is the one with the shorter rod path.
+    Either the rows or their timestamps may be out of order. The true order is the one with the shorter pusher path.
     """
     _, first_occurrences = np.unique(np.nan_to_num(rows[:, :LINE], nan=-1e30), axis=0, return_index=True)
     rows = rows[np.sort(first_occurrences)]
@@ -87,7 +87,7 @@ def _in_order(rows: Array) -> Array:
 
 
 def _episode_starts(rows: Array) -> np.ndarray:
-    """The indices of the rows, after the first, at which the rod jumps or the clock starts again."""
+    """The indices of the rows, after the first, at which the pusher jumps or the clock starts again."""
     # A clock that starts again stays back, which one wrong timestamp does not. So two rows on either side count.
     t = np.pad(rows[:, TIME], 1, "edge")
     before = np.minimum(t[:-3], t[1:-2])

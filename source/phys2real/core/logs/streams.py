@@ -131,18 +131,18 @@ class StreamMerger:
         if self._is_yaw_apart:
             self._sampled.append(YAW)
 
-    def _is_sighting(self, rows: Array) -> np.ndarray:
+    def _is_detection(self, rows: Array) -> np.ndarray:
         return has_all(rows, POSITION if self._is_yaw_apart else POSE)
 
     def is_useful(self, rows: Array) -> np.ndarray:
         """Whether (n,) each row holds anything that is read."""
         others = [*self._goal, *self._force, *self._sampled, STOP]
         has_other = np.isfinite(rows[:, others]).any(axis=1)
-        return has_all(rows, ROD) | self._is_sighting(rows) | has_all(rows, self._target) | has_other
+        return has_all(rows, ROD) | self._is_detection(rows) | has_all(rows, self._target) | has_other
 
     def has_part_of_pose(self, rows: Array) -> np.ndarray:
         """Whether (n,) each row has an incomplete pose."""
-        is_whole = self._is_sighting(rows) | (self._is_yaw_apart & has_all(rows, [YAW]))
+        is_whole = self._is_detection(rows) | (self._is_yaw_apart & has_all(rows, [YAW]))
         return np.isfinite(rows[:, POSE]).any(axis=1) & ~is_whole
 
     def merge(self, parts: list[Array], messages: Array) -> tuple[list[Array], Array]:
@@ -166,7 +166,7 @@ class StreamMerger:
             return _neighbours_episodes(parts, messages)
         t = messages[:, TIME]
         places = np.searchsorted((pause_starts + pause_ends) / 2, t)
-        is_event = ~self._is_sighting(messages)
+        is_event = ~self._is_detection(messages)
         places = np.where(is_event & has_all(messages, self._goal), np.searchsorted(pause_starts, t), places)
         places = np.where(is_event & has_all(messages, [STOP]), np.searchsorted(pause_ends, t), places)
         return order[places]
@@ -177,7 +177,7 @@ class StreamMerger:
         t = messages[:, TIME]
         is_placed = _is_within(clock, t)
         has_no_row = np.abs(clock[_nearest(clock, t)] - t) > _SAME_TIME
-        gets_row = is_placed & (self._is_sighting(messages) | (has_all(messages, self._target) & has_no_row))
+        gets_row = is_placed & (self._is_detection(messages) | (has_all(messages, self._target) & has_no_row))
         part = _inserted(part, messages[gets_row])
 
         events = [*self._goal, STOP]  # these may come long before or after the pusher's rows
@@ -190,5 +190,5 @@ class StreamMerger:
             for column in columns:
                 if len(stream := messages[chosen & np.isfinite(messages[:, column])]):
                     put(part, stream, column)
-        is_used = is_placed | (~self._is_sighting(messages) & np.isfinite(messages[:, events]).any(axis=1))
+        is_used = is_placed | (~self._is_detection(messages) & np.isfinite(messages[:, events]).any(axis=1))
         return part, messages[~is_used, LINE]

@@ -1,12 +1,12 @@
 """Latency and extrinsic calibration of the tracker against the arm, from contact geometry alone.
 
-Two constraints hold whatever the friction: a moving object touches the rod, and no object overlaps it. A late pose
-seems to overlap the rod in proportion to the rod's speed. A shifted pose overlaps it on one side, and leaves a gap on
-the other. So the parameters minimise a Cauchy loss of
+Two constraints hold whatever the friction: a moving object touches the pusher, and no object overlaps it. A late pose
+seems to overlap the pusher in proportion to the pusher's speed. A shifted pose overlaps it on one side, and leaves a
+gap on the other. So the parameters minimise a Cauchy loss of
 
-    gap = distance(outline at the corrected pose, rod(t - latency - drift * t)) - rod radius - dilation
+    gap = distance(outline at the corrected pose, rod(t - latency - drift * t)) - pusher radius - dilation
 
-over the sightings at which the object moves or overlaps the rod, by iteratively reweighted Gauss-Newton steps. The
+over the detections at which the object moves or overlaps the pusher, by iteratively reweighted Gauss-Newton steps. The
 latency is always fitted. Any other group of parameters is kept only if it lowers the cost by its penalty.
 
 Episodes whose latencies differ, as those of `eval --record` do, would make a joint fit invent an offset to reconcile
@@ -15,7 +15,7 @@ them. So an offset must also lower the cost when each episode may have a latency
 An offset is observable only in the directions in which the object was pushed. A moved tracker is told from a moved
 marker only if the object turns.
 
-Throughout, `noise` is the apparent displacement between two sightings of an object at rest [m].
+Throughout, `noise` is the apparent displacement between two detections of an object at rest [m].
 """
 
 import itertools
@@ -35,10 +35,10 @@ from phys2real.geometry.poses import cross, dot, rotate, to_object_frame
 from phys2real.objects.pusher import LEAST_RADIUS
 
 PARAMETERS = ("latency", *OFFSET_PARTS, "drift", "dilation")
-"""`drift` is the latency's rate of growth [s/s]. `dilation` is how far outside the outline the rod makes contact [m].
+"""`drift` is the latency's rate of growth [s/s]. `dilation` is how far outside the outline contact is made [m].
 """
 LEAST_TOUCHES = 8
-"""An alignment needs this many sightings of a moving object."""
+"""An alignment needs this many detections of a moving object."""
 
 _LATENCY = PARAMETERS.index("latency")
 _OFFSET = slice(PARAMETERS.index("offset_x"), PARAMETERS.index("marker_yaw") + 1)
@@ -72,11 +72,11 @@ _OWN_LATENCIES = np.linspace(-0.2, 0.2, 41)
 """By how much one episode's latency may differ from the joint one [s]. The middle entry is zero."""
 _OWN_LATENCY_PENALTY = 4.0
 _LEFT_SCALES = 3.0
-"""At the end of a push, a gap of this many times the loss's scale means that the rod has left the object."""
+"""At the end of a push, a gap of this many times the loss's scale means that the pusher has left the object."""
 _MOST_SIGHTINGS = 1200
 _LEAST_SCATTER = 0.0008
 _ALIKE_SECONDS = 0.4
-"""Sightings within this time have correlated errors, and count as one [s]."""
+"""Detections within this time have correlated errors, and count as one [s]."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Alignment:
     """A value for each of `PARAMETERS`. One that was not freed is zero, or the offset that the run already corrects."""
     sigmas: Array
     misfit: float
-    """The share of the moving sightings at which the rod is still not at the outline."""
+    """The share of the moving detections at which the pusher is still not at the outline."""
 
     def __getitem__(self, name: str) -> Estimate:
         index = PARAMETERS.index(name)
@@ -107,8 +107,8 @@ class Alignment:
         return track.corrected(self.values[_LATENCY] + self.values[_DRIFT] * track.episode.t, self.offset)
 
     def apparent_radius(self, setup: TrainingSetup) -> float:
-        """The rod's radius plus the dilation [m]."""
-        return max(setup.rod_radius + self.values[_DILATION], LEAST_RADIUS)
+        """The pusher's radius plus the dilation [m]."""
+        return max(setup.pusher_radius + self.values[_DILATION], LEAST_RADIUS)
 
 
 def expected_alignment(setup: TrainingSetup) -> Alignment:
@@ -121,24 +121,24 @@ def pushed(track: PoseTrack, setup: TrainingSetup, noise: float) -> np.ndarray:
     """Whether (k - 1,) the object moved by more than noise explains in each interval, with no fault of the tracker.
 
     Args:
-        track: A track with k sightings.
-        setup: The object and the rod.
+        track: A track with k detections.
+        setup: The object and the pusher.
         noise: The tracker's noise [m].
     """
     return track.is_followed & (setup.displacement(track.motions) > 0.002 + 1.7 * noise)
 
 
 def touching(track: PoseTrack, setup: TrainingSetup, noise: float) -> Array:
-    """How surely (k,), from 0 to 1, the rod touches the object at each sighting.
+    """How surely (k,), from 0 to 1, the pusher touches the object at each detection.
 
     Args:
-        track: A track with k sightings.
-        setup: The object and the rod.
+        track: A track with k detections.
+        setup: The object and the pusher.
         noise: The tracker's noise [m].
     """
     moves = pushed(track, setup, noise)
     moves_on = np.append(moves, False)[1:]
-    # In a sparse log the rod turns just after a row, so it is still pushing when the interval ends.
+    # In a sparse log the pusher turns just after a row, so it is still pushing when the interval ends.
     is_sparse = np.diff(track.t) > 0.3
     certainty = np.zeros(len(track.t))
     certainty[1:] = moves * np.where(moves_on, 1.0, 0.5 * is_sparse)
@@ -146,7 +146,7 @@ def touching(track: PoseTrack, setup: TrainingSetup, noise: float) -> Array:
 
 
 def _independence(track: PoseTrack) -> Array:
-    """The weight (k,), from 0 to 1, of each sighting as an independent measurement."""
+    """The weight (k,), from 0 to 1, of each detection as an independent measurement."""
     return np.diff(track.t, prepend=-np.inf).clip(max=_ALIKE_SECONDS) / _ALIKE_SECONDS
 
 
@@ -161,15 +161,15 @@ class _Fits(NamedTuple):
     """(k, parameters)"""
 
 
-class _Sightings:
-    """The least-squares problem: the sightings of several tracks, concatenated on one clock."""
+class _Detections:
+    """The least-squares problem: the detections of several tracks, concatenated on one clock."""
 
     def __init__(self, tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> None:
         self._setup = setup
         self.assumed = _vector(0.0, setup.settings.twin.correction)
         """Each guess is a change from these values."""
 
-        # The rod rests before and after each track for longer than any latency or drift can shift a sighting.
+        # The pusher rests before and after each track for longer than any latency or drift can shift a detection.
         starts = np.cumsum([0.0] + [2 * track.rod.t[-1] + 10.0 for track in tracks[:-1]])
         clocks = [np.r_[-4.0, track.rod.t, track.rod.t[-1] + 4.0] for track in tracks]
         self._rod = RodPath(
@@ -191,7 +191,7 @@ class _Sightings:
         self.touch = touch[kept]
 
     def gaps(self, guesses: Array) -> tuple[Array, Array]:
-        """The gaps (k, n) between rod and outline at guesses (k, parameters), and their Jacobian (k, n, parameters)."""
+        """The pusher's gaps (k, n) to the outline at guesses (k, parameters), and their Jacobian (k, n, parameters)."""
         values = (guesses + self.assumed)[:, None]
         times = self._t - values[..., _LATENCY] - values[..., _DRIFT] * self._elapsed
         pose = without_offset(self._pose, values[..., _OFFSET])
@@ -206,15 +206,15 @@ class _Sightings:
         return gap - values[..., _DILATION], slopes
 
     def _weights(self, gaps: Array) -> Array:
-        """A resting object counts only where it would overlap the rod."""
+        """A resting object counts only where it would overlap the pusher."""
         return self._independence * np.where(gaps < 0, 1.0, self.touch)
 
     def _widest_gaps(self, scale: float) -> Array:
-        """The gap (n,) at which each sighting's loss stops growing. The rod may have left by the end of a push [m]."""
+        """The gap (n,) at which each detection's loss stops growing. The pusher may have left by a push's end [m]."""
         return np.where(self.touch < 1, _LEFT_SCALES * scale, np.inf)
 
     def _losses(self, guesses: Array, scale: float) -> Array:
-        """The Cauchy loss (k, n) of each sighting under each guess."""
+        """The Cauchy loss (k, n) of each detection under each guess."""
         gaps, _ = self.gaps(guesses)
         gaps = np.minimum(gaps, self._widest_gaps(scale))
         return 4 * self._weights(gaps) * np.log1p((gaps / scale) ** 2 / 4)
@@ -228,7 +228,7 @@ class _Sightings:
         return float((gains - _OWN_LATENCY_PENALTY).clip(min=0).sum())
 
     def scatter(self, guesses: Array) -> Array:
-        """A robust standard deviation (k,) of the gaps that each guess leaves while the rod touches [m]."""
+        """A robust standard deviation (k,) of the gaps that each guess leaves while the pusher touches [m]."""
         gaps, _ = self.gaps(guesses)
         return 1.48 * np.median(np.abs(gaps[:, self.touch > 0]), axis=-1)
 
@@ -260,7 +260,7 @@ def _best_of_each(fits: _Fits, models: np.ndarray) -> Array:
     return fits.guesses[best]
 
 
-def _rough_guesses(sightings: _Sightings, least_scale: float) -> Array:
+def _rough_guesses(detections: _Detections, least_scale: float) -> Array:
     """A first guess (models, parameters) for every model."""
     # The models with at most one group search over the latency. Every model then starts from those that it contains.
     simple = np.arange(1 + len(_PENALTIES))
@@ -268,18 +268,18 @@ def _rough_guesses(sightings: _Sightings, least_scale: float) -> Array:
     starts = np.zeros((len(models), len(PARAMETERS)))
     starts[:, _LATENCY] = np.tile(_STARTING_LATENCIES, len(simple))
     scales = np.geomspace(0.01, max(least_scale, 0.002), 12).tolist()
-    simple_guesses = _best_of_each(sightings.fit(starts, _IS_FREE[models], scales), models)
+    simple_guesses = _best_of_each(detections.fit(starts, _IS_FREE[models], scales), models)
 
     contains = (_IS_FREE[:, None] >= _IS_FREE[simple]).all(axis=-1)
     models, origins = np.nonzero(contains)
     scales = [max(least_scale, 0.003)] * 4 + [least_scale] * 4
-    return _best_of_each(sightings.fit(simple_guesses[origins], _IS_FREE[models], scales), models)
+    return _best_of_each(detections.fit(simple_guesses[origins], _IS_FREE[models], scales), models)
 
 
-def _sigmas(sightings: _Sightings, guess: Array, is_free: np.ndarray, scale: float) -> Array:
+def _sigmas(detections: _Detections, guess: Array, is_free: np.ndarray, scale: float) -> Array:
     """The standard deviation of each parameter. A group that was not kept is freed for this purpose only."""
     widened = np.array([is_free, *(is_free | np.isin(PARAMETERS, group) for group in _PENALTIES)])
-    sigmas = sightings.fit(np.tile(guess, (len(widened), 1)), widened, [scale]).sigmas
+    sigmas = detections.fit(np.tile(guess, (len(widened), 1)), widened, [scale]).sigmas
     first_to_free = widened.argmax(axis=0)
     return np.hypot(sigmas[first_to_free, np.arange(len(PARAMETERS))], _LEAST_SIGMAS)
 
@@ -289,7 +289,7 @@ def align(tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> Al
 
     Args:
         tracks: The tracks, as they were logged.
-        setup: The object, the rod and the offset that the run corrects.
+        setup: The object, the pusher and the offset that the run corrects.
         noise: The tracker's noise [m].
 
     Returns:
@@ -297,28 +297,28 @@ def align(tracks: Sequence[PoseTrack], setup: TrainingSetup, noise: float) -> Al
     """
     if sum(np.count_nonzero(touching(track, setup, noise)) for track in tracks) < LEAST_TOUCHES:
         return None
-    sightings = _Sightings(tracks, setup, noise)
-    if not sightings.touch.any():
+    detections = _Detections(tracks, setup, noise)
+    if not detections.touch.any():
         return None
     least_scale = max(noise / 2, _LEAST_SCATTER)
-    guesses = _rough_guesses(sightings, least_scale)
-    scale = max(least_scale, float(sightings.scatter(guesses).min()))
-    fits = sightings.fit(guesses, _IS_FREE, [scale] * 5)
+    guesses = _rough_guesses(detections, least_scale)
+    scale = max(least_scale, float(detections.scatter(guesses).min()))
+    fits = detections.fit(guesses, _IS_FREE, [scale] * 5)
 
     # In a long log, a fraction of a millimetre would lower the cost by any fixed amount.
-    strictness = max(1.0, sightings.touch.sum() / 150)
+    strictness = max(1.0, detections.touch.sum() / 150)
     penalties = np.array([sum(_PENALTIES[group] for group in groups) for groups in _MODELS])
     costs = fits.costs + strictness * penalties
     chosen = int(costs.argmin())
     if chosen != _LATENCY_ONLY and len(tracks) > 1:
         rivals = (_LATENCY_ONLY, chosen)
         chosen = min(
-            rivals, key=lambda model: costs[model] - sightings.gain_from_own_latencies(fits.guesses[model], scale)
+            rivals, key=lambda model: costs[model] - detections.gain_from_own_latencies(fits.guesses[model], scale)
         )
     guess = fits.guesses[chosen]
-    (gaps,), _ = sightings.gaps(guess[None])
+    (gaps,), _ = detections.gaps(guess[None])
     return Alignment(
-        values=sightings.assumed + guess * _IS_FREE[chosen],
-        sigmas=_sigmas(sightings, guess, _IS_FREE[chosen], scale),
-        misfit=float(np.average(np.abs(gaps) > 0.004 + 1.5 * noise, weights=sightings.touch)),
+        values=detections.assumed + guess * _IS_FREE[chosen],
+        sigmas=_sigmas(detections, guess, _IS_FREE[chosen], scale),
+        misfit=float(np.average(np.abs(gaps) > 0.004 + 1.5 * noise, weights=detections.touch)),
     )

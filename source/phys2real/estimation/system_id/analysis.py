@@ -37,13 +37,13 @@ _USUAL_NOISE = 0.001
 
 
 def _is_compromise(alignment: Alignment | None, tracks: Sequence[PoseTrack]) -> bool:
-    """Whether a joint alignment of several tracks leaves the rod off the outline too often to be right for all."""
+    """Whether a joint alignment of several tracks leaves the pusher off the outline too often to be right for all."""
     return len(tracks) > 1 and alignment is not None and alignment.misfit > 0.12
 
 
 @dataclass(frozen=True)
 class TrackerAnalysis:
-    """What the poses and the rod's path show without a model of the contact. Lists have an entry for each episode."""
+    """What the poses and the pusher's path show without a contact model. Lists have an entry for each episode."""
 
     raw: list[PoseTrack]
     """The tracks as they were logged."""
@@ -56,7 +56,7 @@ class TrackerAnalysis:
     alignment: Alignment | None
     """None if these episodes cannot be aligned by themselves."""
     apparent_radius: float
-    """The rod's radius plus the alignment's dilation [m]."""
+    """The pusher's radius plus the alignment's dilation [m]."""
     has_confidence: bool = False
     """Whether the tracker stated its confidence, as a depth camera's does."""
 
@@ -83,7 +83,7 @@ def analyse_tracker(
 
     Args:
         episodes: The logged episodes.
-        setup: The object, the rod and the run's settings.
+        setup: The object, the pusher and the run's settings.
         known: An alignment to fall back on, if these episodes are too short to be aligned by themselves.
     """
     followed = [track_episode(episode, setup) for episode in episodes]
@@ -94,7 +94,7 @@ def analyse_tracker(
     alignment = align(raw, setup, noise_size)
     used = alignment or known or expected_alignment(setup)
 
-    # Once the tracks are aligned, intervals nearer to the rod show the noise too, and smaller jumps stand out.
+    # Once the tracks are aligned, intervals nearer to the pusher show the noise too, and smaller jumps stand out.
     fits_well = alignment is not None and alignment.misfit < 0.2
     aligned = [used.applied(track) for track in raw]
     noise = measure_noise(aligned, setup, margin=LEAST_JUMP / 2 + noise_size, is_aligned=fits_well) or noise
@@ -102,7 +102,7 @@ def analyse_tracker(
         noise_size = noise.size(setup)
     if alignment or known:
         alignments = [used] * len(raw)
-        if _is_compromise(used, raw):  # the rod seems to miss the object, so a push would pass for a jump
+        if _is_compromise(used, raw):  # the pusher seems to miss the object, so a push would pass for a jump
             alignments = [align([track], setup, noise_size) or used for track in raw]
             aligned = [own.applied(track) for own, track in zip(alignments, raw, strict=True)]
         for index, (own, track) in enumerate(zip(alignments, aligned, strict=True)):
@@ -124,7 +124,7 @@ def analyse(episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment 
 
     Args:
         episodes: The logged episodes.
-        setup: The object, the rod and the run's settings.
+        setup: The object, the pusher and the run's settings.
         known: An alignment to fall back on, if these episodes are too short to be aligned by themselves.
     """
     tracker = analyse_tracker(episodes, setup, known)
@@ -148,7 +148,7 @@ _ALSO_TO_CHECK = "--pusher-radius, the calibration and the sign of the yaw"
 
 
 def _unpushed_share(tracker: TrackerAnalysis, setup: TrainingSetup, dilation: float) -> float:
-    """The share of the object's motion in which the rod hardly entered the place where it had lain."""
+    """The share of the object's motion in which the pusher hardly entered the place where it had lain."""
     total = 0.0
     unpushed = 0.0
     for track in tracker.tracks:
@@ -171,7 +171,7 @@ def _is_badly_tracked(
     """Whether the tracker's faults or noise may be why the pushes miss the outline.
 
     A wrong outline makes a good tracker look bad too. Pushes that seem to touch nothing pass for noise, and a pose that
-    rests exactly, as a simulator's does, passes for frozen once the rod seems to be inside the object. So only
+    rests exactly, as a simulator's does, passes for frozen once the pusher seems to be inside the object. So only
     jumps and true noise excuse a misfit that `is_gross`.
     """
     excuses = ("jump",) if is_gross else ("jump", "lost", "unsure")
@@ -213,7 +213,7 @@ def objection_to_object(episodes: Sequence[Episode], setup: TrainingSetup) -> st
         return f"for {alignment.misfit:.0%} of the pushing, the pusher is not at the outline of {name}"
     if shift > LARGEST_OFFSET:
         return f"the outline of {name} fits only if it is moved by {100 * shift:.0f} cm"
-    if not -setup.rod_radius - 0.0005 < dilation < _LARGEST_DILATION:
+    if not -setup.pusher_radius - 0.0005 < dilation < _LARGEST_DILATION:
         side = "inside" if dilation < 0 else "outside"
         return f"the pusher meets it {1000 * abs(dilation):.0f} mm {side} the outline of {name}"
     return None
@@ -272,7 +272,7 @@ def doubts_about_object(path: Path, episodes: Sequence[Episode], setup: Training
     Args:
         path: The log, to name in the warning.
         episodes: Its episodes.
-        setup: The object and the rod.
+        setup: The object and the pusher.
     """
     if objection := objection_to_object(episodes, setup):
         yield object_warning(path, objection)

@@ -72,7 +72,7 @@ def find_tipping(attempt: Attempt, setup: TrainingSetup) -> Tipping | None:
 COLUMNS_OF = {"target": "target_x and target_y", "goal": "goal_x, goal_y and goal_yaw"}
 _RETRAIN = "fit a digital twin to these logs with `phys2real fit`, and fine-tune in it."
 _FIT = _RETRAIN.capitalize()
-_NEEDS_CONTACT = "more sightings of the object while it is pushed"
+_NEEDS_CONTACT = "more detections of the object while it is pushed"
 _ZERO = (0.0, 0.0)
 """The trained range of a flaw that training does not have."""
 _AREA_TOLERANCE = 0.015
@@ -156,7 +156,7 @@ def _faults(tracker: TrackerAnalysis, tippings: Sequence[Tipping | None]) -> Ite
 
 
 def _noise(tracker: TrackerAnalysis, setup: TrainingSetup) -> Iterator[Measurement]:
-    check = _Check("sensor", CausalRank.STANDING, 0.0, "more sightings of the object at rest")
+    check = _Check("sensor", CausalRank.STANDING, 0.0, "more detections of the object at rest")
     noise = tracker.noise
     ranges = setup.settings.randomisation
     remedy = f"Reduce the tracker's noise (light, focus, larger markers) if you can. If not, {_RETRAIN}"
@@ -167,7 +167,7 @@ def _noise(tracker: TrackerAnalysis, setup: TrainingSetup) -> Iterator[Measureme
 
 
 def _first_mismatch(tracker: TrackerAnalysis, setup: TrainingSetup) -> float:
-    """The first time at which the rod pushes the object away from where the run expects its outline [s]."""
+    """The first time at which the pusher moves the object away from where the run expects its outline [s]."""
     times = []
     for track in map(expected_alignment(setup).applied, tracker.raw):
         is_off = np.abs(setup.gap_at(track.pose, track.rod.at(track.t))) > 0.002 + tracker.noise_size / 2
@@ -253,7 +253,7 @@ def _columns_needed(kind: str, attempts: Sequence[Attempt]) -> str:
 
 def _servo(servo: ServoFit | None, setup: TrainingSetup, attempts: Sequence[Attempt]) -> Iterator[Measurement]:
     has_targets = any(attempt.episode.target is not None for attempt in attempts if attempt.episode)
-    needs = "a rod that follows its targets for longer" if has_targets else _columns_needed("target", attempts)
+    needs = "a pusher that follows its targets for longer" if has_targets else _columns_needed("target", attempts)
     settings = setup.settings
     ranges = settings.randomisation
     check = _Check("control", CausalRank.STANDING, servo.first_step if servo else 0.0, needs)
@@ -281,7 +281,7 @@ def _servo(servo: ServoFit | None, setup: TrainingSetup, attempts: Sequence[Atte
     remedy = "Raise the arm's speed limit, or fine-tune with `train --from RUN --max-step M`."
     yield check("top speed", "cm/s", sure.top_speed if sure else None, (speed, speed), 0.1 * speed, remedy)
     check = _Check("control", CausalRank.AFTERMATH, servo.first_miss if servo else 0.0, needs)
-    remedy = "See what holds the rod back: the cell's workspace and limits, or something in its way."
+    remedy = "See what holds the pusher back: the cell's workspace and limits, or something in its way."
     yield check("targets clipped or missed", "%", servo.missed if servo else None, _ZERO, 0.25, remedy)
 
 
@@ -365,7 +365,7 @@ def _paths(tracker: TrackerAnalysis, workspace: Workspace) -> Measurement:
     points = np.concatenate([path for track in tracker.tracks for path in (track.pose[:, :2], track.rod.points)])
     distances = _distance_outside(points, Area(), workspace)
     check = _Check("task", CausalRank.AFTERMATH, min(times[distances > _AREA_TOLERANCE], default=0.0))
-    remedy = f"Keep the rod and the object {workspace.describe()}: start nearer the middle."
+    remedy = f"Keep the pusher and the object {workspace.describe()}: start nearer the middle."
     return check("path outside the workspace", "cm", distances.max(), _ZERO, _AREA_TOLERANCE, remedy)
 
 
@@ -373,7 +373,7 @@ def _task(tracker: TrackerAnalysis, attempts: Sequence[Attempt], setup: Training
     settings = setup.settings
     starts = [track.pose[0] for track in tracker.tracks if len(track.t)]
     goals = [without_offset(attempt.goal, settings.twin.correction) for attempt in attempts if attempt.goal]
-    yield _end("start", starts, settings.starts, setup, needs="a sighting of the object")
+    yield _end("start", starts, settings.starts, setup, needs="a detection of the object")
     yield _end("goal", goals, settings.goals, setup, needs=_columns_needed("goal", attempts))
     yield _paths(tracker, settings.workspace)
 

@@ -4,7 +4,7 @@ The filter runs twice: on the usual push model, and on one with a constant exter
 exerts. Separately, a Sobol sample of the run's domain randomisation is replayed, to see how much of the logged motion
 no trained parameters explain.
 
-A sticky rod shows only in oblique pushes, and a pull only if the object is pushed in several directions. The sigmas
+A sticky pusher shows only in oblique pushes, and a pull only if the object is pushed in several directions. The sigmas
 leave out any error of the alignment.
 """
 
@@ -39,7 +39,7 @@ class ExternalForceModel(PushModel):
     """A `PushModel` in which something also pulls the object steadily.
 
     It has four more unknowns: the pull F along the base frame's x and y, as a share of the sliding friction, and its
-    torque T about the centre of friction at yaws of 0° and 90°. While a sticking rod moves the object by s, they add
+    torque T about the centre of friction at yaws of 0° and 90°. While a sticking pusher moves the object by s, they add
     this rotation about the contact:
 
         s (r x F + T) / (c² + r²)
@@ -114,7 +114,7 @@ class ContactParameters:
         com_x, com_y = zip(found.belief.mean, found.belief.sigma, strict=True)
         values = {"com_x": com_x, "com_y": com_y, **found.contact_parameters()}
         estimates = {name: Estimate(mean=mean, sigma=sigma) for name, (mean, sigma) in values.items()}
-        return cls(**estimates, physics=ReplayModel(model.obj, model.rod_radius, found.likeliest().mechanics))
+        return cls(**estimates, physics=ReplayModel(model.obj, model.pusher_radius, found.likeliest().mechanics))
 
 
 CONTACT_QUANTITIES = ("com_x", "com_y", "support_radius", "rod_friction", "rod_creep")
@@ -144,33 +144,33 @@ class ContactFit:
 
     @cached_property
     def firm_rod_friction(self) -> float:
-        """The median of the rod's friction under `LowCreepModel`."""
-        obj, rod_radius, *_ = self.fitted.physics
-        found = filter_pushes(LowCreepModel(obj, rod_radius), shape_prior(obj), self.filtered_pushes)
+        """The median of the pusher's friction under `LowCreepModel`."""
+        obj, pusher_radius, *_ = self.fitted.physics
+        found = filter_pushes(LowCreepModel(obj, pusher_radius), shape_prior(obj), self.filtered_pushes)
         return float(np.median(found.draws(512).rod_friction))
 
 
-def _as_trained(setup: TrainingSetup, rod_radius: float, rows: Array) -> ReplayModel:
+def _as_trained(setup: TrainingSetup, pusher_radius: float, rows: Array) -> ReplayModel:
     """The run's own physics, for each of the rows (k, 5) of `CONTACT_QUANTITIES`."""
     focus = setup.settings.twin.focus
     feet = np.tile(focus.feet or ELLIPSOID, (len(rows), 1, 1))
     _, _, support_radius, rod_friction, rod_creep = rows.T
     mechanics = Mechanics(rows[:, :2], support_radius, feet, rod_friction, rod_creep)
-    return ReplayModel(setup.obj, rod_radius, mechanics, focus.learned_correction)
+    return ReplayModel(setup.obj, pusher_radius, mechanics, focus.learned_correction)
 
 
-def nominal_model(setup: TrainingSetup, rod_radius: float) -> ReplayModel:
+def nominal_model(setup: TrainingSetup, pusher_radius: float) -> ReplayModel:
     """The simulator before any fitting: the middle of each trained range, and the CoM at the centroid.
 
     A run that was trained in a twin has that twin's CoM instead.
     """
     focus = setup.settings.twin.focus.com
     com = shapely.Polygon(focus).centroid.coords[0] if focus else setup.obj.centroid[:2]
-    return _as_trained(setup, rod_radius, np.array([[*com, *_trained_ranges(setup).mean(axis=1)]]))
+    return _as_trained(setup, pusher_radius, np.array([[*com, *_trained_ranges(setup).mean(axis=1)]]))
 
 
 def _trained_ranges(setup: TrainingSetup) -> Array:
-    """The trained bounds (3, 2) of the support radius, the rod's friction and its creep."""
+    """The trained bounds (3, 2) of the support radius, the pusher's friction and its creep."""
     ranges = setup.settings.randomisation
     return np.array(
         [np.multiply(ranges.support_scale, setup.obj.gyration_radius), ranges.rod_friction, ranges.rod_creep]
@@ -192,21 +192,21 @@ def _trained_candidates(setup: TrainingSetup) -> Array:
 
 
 def measure_contact(
-    tracks: Sequence[PoseTrack], setup: TrainingSetup, rod_radius: float, noise: float
+    tracks: Sequence[PoseTrack], setup: TrainingSetup, pusher_radius: float, noise: float
 ) -> ContactFit | None:
     """Identify the contact from the informative pushes of some tracks.
 
     Args:
         tracks: Aligned tracks.
         setup: The object and the trained ranges.
-        rod_radius: The rod's apparent radius [m].
+        pusher_radius: The pusher's apparent radius [m].
         noise: The tracker's noise, as `TrackerNoise.size` gives it [m].
 
     Returns:
         The fit, or None with fewer than `LEAST_CONTACT_PUSHES` pushes.
     """
     by_track = [track.segments() for track in tracks]
-    pushes = Pushes.of(PushSegments.joined(by_track), setup.obj, rod_radius)
+    pushes = Pushes.of(PushSegments.joined(by_track), setup.obj, pusher_radius)
     informative = np.flatnonzero(pushes.is_informative)
     if len(informative) < LEAST_CONTACT_PUSHES:
         return None
@@ -215,7 +215,7 @@ def measure_contact(
     end_times = np.concatenate([track.time_of(part.end_rows) for track, part in zip(tracks, by_track, strict=True)])
 
     candidates = _trained_candidates(setup)
-    predicted = _as_trained(setup, rod_radius, candidates).one_step(pushes)
+    predicted = _as_trained(setup, pusher_radius, candidates).one_step(pushes)
     errors = setup.displacement(predicted - pushes.motion[:, None])
     beyond_noise = np.sqrt((errors**2 - noise**2).clip(min=0))
     sizes = np.maximum(setup.displacement(pushes.motion), np.median(setup.displacement(predicted), axis=1))
@@ -224,16 +224,16 @@ def measure_contact(
     best_misses = misses[:, best]
 
     late = PushSegments.joined(track.segments(_USUAL_LATENCY) for track in tracks)
-    shuffled = Pushes.of(late, setup.obj, rod_radius).rows(np.random.default_rng(0).permutation(chosen))
+    shuffled = Pushes.of(late, setup.obj, pusher_radius).rows(np.random.default_rng(0).permutation(chosen))
     as_wide_as_the_object = Belief(shape_prior(setup.obj).mean, (setup.obj.radius,) * 2)
-    found = filter_pushes(PushModel(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
-    pulled = filter_pushes(ExternalForceModel(setup.obj, rod_radius), as_wide_as_the_object, shuffled)
+    found = filter_pushes(PushModel(setup.obj, pusher_radius), as_wide_as_the_object, shuffled)
+    pulled = filter_pushes(ExternalForceModel(setup.obj, pusher_radius), as_wide_as_the_object, shuffled)
     pull, pull_sigma = pull_in(pulled.bank)
     return ContactFit(
         fitted=ContactParameters.of(found),
         pull=Estimate(mean=pull, sigma=pull_sigma),
         beside_pull=ContactParameters.of(pulled),
-        best_trained=_as_trained(setup, rod_radius, candidates[[best]]),
+        best_trained=_as_trained(setup, pusher_radius, candidates[[best]]),
         unexplained=best_misses.sum() / (sizes + 0.002).sum(),
         first_miss=end_times[chosen][np.argmax(best_misses >= best_misses.mean())],
         filtered_pushes=shuffled,

@@ -201,7 +201,7 @@ class Diagnosis:
             columns = ", and ".join(COLUMNS_OF[kind] for kind in unusable)
             return f"Fix the columns {columns} as the warnings say, and diagnose again."
         if self.analysis.tracker.alignment is None:
-            return "Record a longer trial in which the rod pushes the object, with the object in view."
+            return "Record a longer trial in which the pusher moves the object, with the object in view."
         if any(trial.group == _NO_CAUSE for trial in self.failed):
             return "Give the trials more time. If they are from an arm, see whether `phys2real eval` fails as well."
         if self.failed:

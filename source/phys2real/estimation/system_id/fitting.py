@@ -51,7 +51,7 @@ def _folds_of(episode: Episode) -> Iterator[Episode]:
 
 
 def _pushes(tracks: Iterable[PoseTrack], physics: ReplayModel) -> Pushes:
-    return Pushes.of(PushSegments.joined(track.segments() for track in tracks), physics.obj, physics.rod_radius)
+    return Pushes.of(PushSegments.joined(track.segments() for track in tracks), physics.obj, physics.pusher_radius)
 
 
 def _prediction_errors(tracks: Sequence[PoseTrack], alignment: Alignment, physics: ReplayModel) -> Array:
@@ -109,7 +109,7 @@ def cross_validate(
         seen = [replace(episode, target=None) for index, episode in enumerate(episodes) if index % folds != fold]
         analysis = analyse(seen, setup)
         alignment = analysis.tracker.alignment or expected_alignment(setup)
-        default = nominal_model(setup, setup.rod_radius)
+        default = nominal_model(setup, setup.pusher_radius)
         fitted = (
             analysis.contact.fitted.physics
             if analysis.contact
@@ -145,7 +145,7 @@ def cross_validate(
 
 
 def _failures(attempts: Sequence[Attempt], analysis: Analysis, setup: TrainingSetup) -> Iterator[Situation]:
-    """The start, goal and rod position of each failed attempt, for training to revisit."""
+    """The start, goal and pusher position of each failed attempt, for training to revisit."""
     with_episodes = (attempt for attempt in attempts if attempt.episode)
     for attempt, track in zip(with_episodes, analysis.tracker.tracks, strict=True):
         if attempt.success is False and attempt.goal and len(track.t):
@@ -187,7 +187,7 @@ def _warnings(analysis: Analysis, setup: TrainingSetup) -> Iterator[str]:
     if abs(alignment["dilation"].mean) > 0.002 + setup.out_of_round:
         yield (
             f"The pusher's radius seems to be {1000 * tracker.apparent_radius:.1f} mm, and was taken so. If it is "
-            f"{1000 * setup.rod_radius:g} mm, the object's outline is wrong, which a twin cannot model."
+            f"{1000 * setup.pusher_radius:g} mm, the object's outline is wrong, which a twin cannot model."
         )
 
 
@@ -226,7 +226,7 @@ def _weighing(analysis: Analysis, setup: TrainingSetup) -> Weighing | None:
     latency = (analysis.tracker.alignment or expected_alignment(setup))["latency"].mean
     episodes = [track.episode for track in analysis.tracker.tracks]
     fitted = analysis.contact.fitted.physics
-    return weigh(episodes, fitted.obj, fitted.rod_radius, fitted.mechanics, latency)
+    return weigh(episodes, fitted.obj, fitted.pusher_radius, fitted.mechanics, latency)
 
 
 def fit(
@@ -259,7 +259,7 @@ def fit(
         object=setup.obj.name,
         outline=outline_digest(setup.obj),
         logs=tuple(dict.fromkeys(attempt.log.name for attempt in attempts)),
-        pusher_radius=setup.rod_radius,
+        pusher_radius=setup.pusher_radius,
         failures=tuple(_failures(attempts, analysis, setup))[:MAX_FAILURES],
         prediction=prediction,
         mass=mass,

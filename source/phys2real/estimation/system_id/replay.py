@@ -1,8 +1,8 @@
 """Replaying logged pushes in the planar engine, and learning a residual model of what the replay gets wrong.
 
 The residual model, or learned correction, is a network with one hidden layer. It sees the predicted motion in the
-contact's frame, and the position on the table. It adds a rotation about the rod and a slide along the outline, both in
-proportion to the motion. So the rod still touches the object, and an object at rest stays at rest.
+contact's frame, and the position on the table. It adds a rotation about the pusher and a slide along the outline, both
+in proportion to the motion. So the pusher still touches the object, and an object at rest stays at rest.
 """
 
 import math
@@ -24,16 +24,16 @@ _ROWS_AT_ONCE = 2**13
 
 
 class ReplayModel(NamedTuple):
-    """The planar engine for one object and one rod, with k alternative sets of mechanics and any residual model."""
+    """The planar engine for one object and one pusher, with k alternative sets of mechanics and any residual model."""
 
     obj: PushObject
-    rod_radius: float
+    pusher_radius: float
     mechanics: Mechanics
     """A row for each of k alternatives."""
     correction: LearnedCorrection | None = None
 
     def _uncorrected(self, starts: Array, paths: Array) -> Array:
-        return moved(starts[:, None], try_paths(np.array(self.obj.outline), self.rod_radius, paths, self.mechanics))
+        return moved(starts[:, None], try_paths(np.array(self.obj.outline), self.pusher_radius, paths, self.mechanics))
 
     def steps(self, starts: Array, paths: Array) -> PredictedMotion:
         """Simulate n pushes without the residual model, and return the steps (n, k) that it takes as its input.
@@ -63,7 +63,7 @@ class ReplayModel(NamedTuple):
         return motion_between(pushes.start[:, None], poses)
 
     def open_loop(self, track: PoseTrack) -> Array:
-        """The open-loop prediction: a pose (sightings, 3) at each sighting, from the first pose and the rod's path."""
+        """The open-loop prediction: a pose (n, 3) at each detection, from the first pose and the pusher's path."""
         poses = [track.pose[0]]
         for path in track.paths:
             poses.append(self.push(poses[-1][None], to_object_frame(path, poses[-1])[None])[0, 0])
@@ -73,7 +73,7 @@ class ReplayModel(NamedTuple):
 def from_outside(pushes: Pushes) -> Array:
     """The pushes' paths (n, waypoints + 1, 2), each with a first point that is outside the object.
 
-    Noise can put the rod inside the object at the start. Coming in from outside, it pushes the object clear.
+    Noise can put the pusher inside the object at the start. Coming in from outside, it pushes the object clear.
     """
     outside = pushes.path[:, 0] - pushes.normal * pushes.start_depth.clip(min=0)[:, None]
     return np.concatenate([outside[:, None], pushes.path], axis=1)

@@ -1,4 +1,4 @@
-"""Identifying how the arm follows its targets, from a log's targets and rod positions.
+"""Identifying how the arm follows its targets, from a log's targets and pusher positions.
 
 The logged targets are replayed through the simulator's own servo model, `sim.servo`. Its delay, lag and top speed are
 found by a grid search under a Cauchy loss. A delay only shifts the path in time, so each combination of lag and top
@@ -18,7 +18,7 @@ from phys2real.geometry.poses import dot
 from phys2real.sim.servo import Servo, ServoModel
 
 MISSED = 0.012
-"""A target counts as missed if the rod is farther than this from the model's prediction [m]."""
+"""A target counts as missed if the pusher is farther than this from the model's prediction [m]."""
 _TICK = 0.02
 """The simulated path is sampled at least this often [s]."""
 _DELAYS = np.arange(0.0, 0.61, 0.01)
@@ -29,7 +29,7 @@ _LEAST_STEPS = 6
 _MOST_ROWS = 1500
 _LONGEST_SECONDS = 3600.0
 _RECOVERY_SECONDS = 1.5
-"""Where rows are missing, the unknown targets in them still affect the rod for this long afterwards [s]."""
+"""Where rows are missing, the unknown targets in them still affect the pusher for this long afterwards [s]."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class ServoFit:
     latency: Estimate
     """The time from an observation until the arm acts on its target."""
     lag: Estimate
-    """The time constant with which the rod follows its set point."""
+    """The time constant with which the pusher follows its set point."""
     response: Estimate
     """The sum of `latency` and `lag`. Even a log with one row for each control step determines it."""
     spread: float
@@ -48,28 +48,28 @@ class ServoFit:
     jitter: float
     """The standard deviation of the control period, less the part that the log's sampling explains."""
     top_speed: float
-    """The rod's speed limit [m/s], up to the trained top speed."""
+    """The pusher's speed limit [m/s], up to the trained top speed."""
     missed: float
-    """The share of the targets that the rod missed."""
+    """The share of the targets that the pusher missed."""
     first_step: float
     first_miss: float
     """The times at which the first target, and the first missed target, were sent."""
 
 
 class _StepErrors(NamedTuple):
-    """The rod's residuals from the model, with an entry for each control step."""
+    """The pusher's residuals from the model, with an entry for each control step."""
 
     t: Array
     lateness: Array
-    """How much later than the model the rod moved [s]."""
+    """How much later than the model the pusher moved [s]."""
     weight: Array
-    """The least-squares weight of `lateness`: the sum of the rod's squared speeds in the step."""
+    """The least-squares weight of `lateness`: the sum of the pusher's squared speeds in the step."""
     farthest: Array
-    """The largest distance between the rod and the model [m]."""
+    """The largest distance between the pusher and the model [m]."""
 
 
 def _compared_rows(episode: Episode, clock: Array, first_step: float) -> np.ndarray:
-    """The indices of the rows in which the rod is compared with the model."""
+    """The indices of the rows in which the pusher is compared with the model."""
     stop = episode.stop.time - episode.t.min() if episode.stop else np.inf
     is_kept = (clock >= first_step) & (clock <= min(_LONGEST_SECONDS, stop))
     for hole_end in clock[rows_before_holes(episode) + 1]:
@@ -88,7 +88,7 @@ def _holds_last_target(rod: Array, targets: Array, rows: np.ndarray) -> bool:
 
 
 class _Steps:
-    """One episode's control steps, and the rod's logged response to them."""
+    """One episode's control steps, and the pusher's logged response to them."""
 
     def __init__(self, episode: Episode, targets: Array) -> None:
         clock = monotonic_clock(episode)
@@ -114,7 +114,7 @@ class _Steps:
         self.rod = episode.rod[compared]
 
     def simulated(self, model: ServoModel, period: float) -> list[RodPath]:
-        """The rod's path under each of a batch of servo models, which have no delay."""
+        """The pusher's path under each of a batch of servo models, which have no delay."""
         count = len(model.lag)
         servo = Servo(model, period, np.tile(self.start, (count, 1)), np.random.default_rng(0))
         starts = self.t[self.t < self.rod_t[-1]]
@@ -136,7 +136,7 @@ class _Steps:
         return np.log1p(squared_misses / 0.003**2).sum(axis=1)
 
     def errors(self, path: RodPath, period: float, delay: float) -> _StepErrors:
-        """The logged rod's residuals from a simulated path, shifted by `delay` [s]."""
+        """The logged pusher's residuals from a simulated path, shifted by `delay` [s]."""
         before, modelled, after = path.at(self.rod_t - delay - np.array([[0.02], [0], [-0.02]]))
         miss = modelled - self.rod
         velocity = (after - before) / 0.04

@@ -1,8 +1,8 @@
 """The tracker's faults and noise, as a log shows them.
 
-`PoseTrack` holds an episode as two streams that can be shifted against each other in time: the sightings of the object,
-and the rod's path. A fault is a pose that is lost or frozen, a jump or flip that no push explains, or a spell of low
-confidence. Noise is measured while the object is at rest.
+`PoseTrack` holds an episode as two streams that can be shifted against each other in time: the detections of the
+object, and the pusher's path. A fault is a pose that is lost or frozen, a jump or flip that no push explains, or a
+spell of low confidence. Noise is measured while the object is at rest.
 """
 
 import math
@@ -22,7 +22,7 @@ from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import dot, motion_between
 
 SPACING = 0.14
-"""Sightings are thinned to this spacing, so that a slow push moves the object farther than the noise does [s]."""
+"""Detections are thinned to this spacing, so that a slow push moves the object farther than the noise does [s]."""
 _WAYPOINTS = 9
 
 
@@ -34,13 +34,13 @@ def _seen_only_in(episode: Episode, rows: np.ndarray | slice) -> Episode:
 
 @dataclass(frozen=True)
 class PoseTrack:
-    """An episode of n rows, with k sightings and the tracker's faults. An interval runs between two sightings."""
+    """An episode of n rows, with k detections and the tracker's faults. An interval runs between two detections."""
 
     episode: Episode
     """The episode, with a monotonic clock that starts at zero, and with NaN for each stale pose."""
     rod: RodPath
     rows: np.ndarray
-    """(k,): the episode's rows that count as sightings, at least `SPACING` apart."""
+    """(k,): the episode's rows that count as detections, at least `SPACING` apart."""
     faults: np.ndarray
     """(n - 1,): whether the tracker was at fault between each of the episode's rows and the next."""
     latency: Array
@@ -82,7 +82,7 @@ class PoseTrack:
         return replace(self, faults=faults)
 
     def excerpt(self, first: int, end: int) -> "PoseTrack":
-        """The track of the sightings `first` to `end - 1`."""
+        """The track of the detections `first` to `end - 1`."""
         rows = self.rows[first:end]
         return replace(self, episode=_seen_only_in(self.episode, slice(rows[0], rows[-1] + 1)), rows=rows)
 
@@ -96,12 +96,12 @@ class PoseTrack:
 
     @cached_property
     def t(self) -> Array:
-        """(k,): the time of each sighting [s]."""
+        """(k,): the time of each detection [s]."""
         return self.time_of(self.rows)
 
     @cached_property
     def pose(self) -> Array:
-        """(k, 3): the object's pose at each sighting."""
+        """(k, 3): the object's pose at each detection."""
         return self.episode.pose[self.rows]
 
     @cached_property
@@ -117,11 +117,11 @@ class PoseTrack:
 
     @property
     def paths(self) -> Array:
-        """(k - 1, waypoints, 2): the rod's path in each interval."""
+        """(k - 1, waypoints, 2): the pusher's path in each interval."""
         return self.rod.at(np.linspace(self.t[:-1], self.t[1:], _WAYPOINTS, axis=1))
 
     def clearances(self, setup: TrainingSetup) -> tuple[Array, Array]:
-        """The rod's least gap (k - 1,) in each interval to the object's pose before it, and after it [m]."""
+        """The pusher's least gap (k - 1,) in each interval to the object's pose before it, and after it [m]."""
         paths = self.paths
         before = setup.gap_at(self.pose[:-1, None], paths).min(axis=1)
         after = setup.gap_at(self.pose[1:, None], paths).min(axis=1)
@@ -143,7 +143,7 @@ _LONGEST_GLITCH = 1.5
 _LONGEST_UNSEEN = 1.0
 """Before alignment, an interval that is longer than this may hide a push [s]."""
 _SPARSE_SLACK = 0.007
-"""In a sparse log, the rod may stray this far from its path between two rows [m]."""
+"""In a sparse log, the pusher may stray this far from its path between two rows [m]."""
 _FAULT_OF_STOP: dict[str, FaultKind] = {
     "untracked": "lost",
     "stale_pose": "lost",
@@ -171,9 +171,9 @@ class TrackerNoise:
     yaw: Estimate
 
     def size(self, setup: TrainingSetup) -> float:
-        """The apparent displacement between two sightings of an object at rest [m]."""
-        one_sighting = np.array([self.position.mean, self.position.mean, self.yaw.mean])
-        return math.sqrt(2) * float(setup.displacement(one_sighting))
+        """The apparent displacement between two detections of an object at rest [m]."""
+        one_detection = np.array([self.position.mean, self.position.mean, self.yaw.mean])
+        return math.sqrt(2) * float(setup.displacement(one_detection))
 
 
 def _jump(time: float, motion: Array) -> TrackerFault:
@@ -196,9 +196,9 @@ def _fresh_rows(episode: Episode, setup: TrainingSetup) -> np.ndarray:
     moments_of_change = np.unique(monotonic_clock(episode)[rows[1:]][changes_at_rest] // 0.2)
     if len(moments_of_change) >= 3:
         return rows[is_new]
-    # With a coarse tracker, it is stale only once the rod has gone deeper than any latency explains.
+    # With a coarse tracker, it is stale only once the pusher has gone deeper than any latency explains.
     spells = np.cumsum(is_new)
-    stale_spells = spells[~is_new & (gaps < -setup.rod_radius - 0.008)]
+    stale_spells = spells[~is_new & (gaps < -setup.pusher_radius - 0.008)]
     return rows[is_new | ~np.isin(spells, stale_spells)]
 
 
@@ -218,7 +218,7 @@ def _losses(episode: Episode, rows: np.ndarray, clock: Array) -> Iterator[Tracke
 
 
 def _jumps(episode: Episode, rows: np.ndarray, clock: Array, setup: TrainingSetup) -> Iterator[TrackerFault]:
-    """A fault for each motion that is much faster than the rod, which no push explains at any latency."""
+    """A fault for each motion that is much faster than the pusher, which no push explains at any latency."""
     if len(rows) < 2:
         return
     motions = motion_between(episode.pose[rows[:-1]], episode.pose[rows[1:]])
@@ -257,13 +257,13 @@ def track_episode(episode: Episode, setup: TrainingSetup) -> tuple[PoseTrack, li
 
 
 def untouched_moves(track: PoseTrack, setup: TrainingSetup, noise: float) -> tuple[np.ndarray, list[TrackerFault]]:
-    """Find the intervals in which the object moved although the rod was not near it.
+    """Find the intervals in which the object moved although the pusher was not near it.
 
-    An object that moves away from the rod may have been knocked, so that counts only if it soon comes back.
+    An object that moves away from the pusher may have been knocked, so that counts only if it soon comes back.
 
     Args:
-        track: An aligned track with k sightings.
-        setup: The object and the rod.
+        track: An aligned track with k detections.
+        setup: The object and the pusher.
         noise: The tracker's noise, as `TrackerNoise.size` gives it [m].
 
     Returns:
@@ -283,7 +283,7 @@ def untouched_moves(track: PoseTrack, setup: TrainingSetup, noise: float) -> tup
 
 
 def _deviation(differences: Array) -> Estimate:
-    """The standard deviation of one sighting, from differences between pairs of them, with outliers removed."""
+    """The standard deviation of one detection, from differences between pairs of them, with outliers removed."""
     sizes = np.abs(differences.ravel())
     kept = sizes[sizes <= 5.5 * np.median(sizes)]
     deviation = math.sqrt(np.mean(kept**2) / 2)
@@ -291,7 +291,7 @@ def _deviation(differences: Array) -> Estimate:
 
 
 def _rod_rests(track: PoseTrack) -> np.ndarray:
-    """For each interval, whether the rod rests in it and in the one before."""
+    """For each interval, whether the pusher rests in it and in the one before."""
     extent = np.linalg.norm(np.ptp(track.paths, axis=1), axis=1)
     rests = extent < 0.003 * np.diff(track.t).clip(max=0.5)
     return track.is_followed & rests & np.append(True, rests)[:-1]
@@ -303,7 +303,7 @@ def _rod_stays_clear(track: PoseTrack, setup: TrainingSetup, margin: float, is_a
 
 
 def _moves_with_rod(track: PoseTrack) -> np.ndarray:
-    """For each interval, whether the object moves within 60° of the rod's direction."""
+    """For each interval, whether the object moves within 60° of the pusher's direction."""
     shift = np.diff(track.pose[:, :2], axis=0)
     rod_shift = np.diff(track.rod.at(track.t), axis=0)
     return dot(shift, rod_shift) > 0.5 * np.linalg.norm(shift, axis=1) * np.linalg.norm(rod_shift, axis=1)
@@ -316,8 +316,8 @@ def measure_noise(
 
     Args:
         tracks: The tracks.
-        setup: The object and the rod.
-        margin: The object is at rest if the rod rests, or stays this far from it [m].
+        setup: The object and the pusher.
+        margin: The object is at rest if the pusher rests, or stays this far from it [m].
         is_aligned: Whether the tracks' latency and calibration have been corrected.
 
     Returns:
@@ -326,7 +326,7 @@ def measure_noise(
     is_resting = np.concatenate([_rod_rests(track) for track in tracks])
     is_clear = np.concatenate([_rod_stays_clear(track, setup, margin, is_aligned) for track in tracks])
     if not is_aligned:
-        # Motion along the rod's may be a push. A third of noise looks so; if most motion does, the outline is wrong.
+        # Motion along the pusher's may be a push. A third of noise looks so; if most motion does, the outline is wrong.
         may_be_pushed = np.concatenate([_moves_with_rod(track) for track in tracks])
         is_outline_right = np.sum(is_clear & may_be_pushed) < 0.6 * np.sum(is_clear)
         is_clear &= ~may_be_pushed & is_outline_right

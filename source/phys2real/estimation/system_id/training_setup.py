@@ -43,8 +43,8 @@ class TrainingSetup:
     """The run or the object folder, as the user named it."""
     obj: PushObject
     settings: TaskSettings
-    rod_radius: float
-    """The radius of the rod that made the logs [m]. The run may have been trained with another."""
+    pusher_radius: float
+    """The radius of the pusher that made the logs [m]. The run may have been trained with another."""
     run: ConfiguredRun | None = None
     out_of_round: float = 0.0
     """How far from a disc of that radius the pusher may touch [m]. Only the Hand is not round."""
@@ -77,15 +77,15 @@ class TrainingSetup:
         return _DistanceField(low, spacing, distance, gradient)
 
     def gap(self, rod: Array) -> Proximity:
-        """The gap [m] between the outline and rods at (..., 2) in the object's frame, with the outward normal there."""
+        """The gap [m] between the outline and pushers at (..., 2) in the object's frame, with the outward normal."""
         field = self._field
         cells = (rod - field.first_point) / field.spacing
         on_grid = cells.clip(0, np.subtract(field.distance.shape, 1))
         indices = np.moveaxis(on_grid, -1, 0)
         distance = ndimage.map_coordinates(field.distance, indices, order=1)
         beyond_grid = field.spacing * np.linalg.norm(cells - on_grid, axis=-1)
-        return Proximity(distance + beyond_grid - self.rod_radius, field.gradient[*indices.round().astype(int)])
+        return Proximity(distance + beyond_grid - self.pusher_radius, field.gradient[*indices.round().astype(int)])
 
     def gap_at(self, pose: Array, rod: Array) -> Array:
-        """The gap [m] between objects at `pose` (..., 3) and rods (..., 2) in the base frame. Overlap is negative."""
+        """The signed gap [m] between objects at `pose` (..., 3) and pushers (..., 2) in the base frame."""
         return self.gap(to_object_frame(rod, pose)).distance

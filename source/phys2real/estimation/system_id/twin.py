@@ -113,7 +113,7 @@ class Twin(Record):
     """A digest of the object's outline."""
     logs: tuple[str, ...] = ()
     pusher_radius: float | None = Field(None, ge=LEAST_RADIUS, le=GREATEST_RADIUS)
-    """The radius of the rod that made the logs. Files of format 1 do not have it."""
+    """The radius of the pusher that made the logs. Files of format 1 do not have it."""
     pose_latency: Estimate | None = None
     command_latency: Estimate | None = None
     tracking_lag: Estimate | None = None
@@ -182,7 +182,7 @@ class Twin(Record):
                 yield "The object would not stand firmly with the twin's centre of mass, so that is moved inwards."
 
     def settings(self, base: TaskSettings, obj: PushObject) -> TaskSettings:
-        """The task `base`, with the twin's rod and with its domain randomisation centred on what was measured."""
+        """The task `base`, with the twin's pusher and with its domain randomisation centred on what was measured."""
         settings = base.model_dump()
         settings["randomisation"] |= self._ranges(base, obj)
         if self.pusher_radius is not None:

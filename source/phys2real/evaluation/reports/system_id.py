@@ -42,9 +42,9 @@ class _Replay(NamedTuple):
 
     track: PoseTrack
     logged: Array
-    """(sightings, 3): the logged poses."""
+    """(detections, 3): the logged poses."""
     open_loop: Array
-    """(sightings, 3): the poses simulated from the first one."""
+    """(detections, 3): the poses simulated from the first one."""
     push_ends: Array
     """(pushes,): when each push ends [s]."""
     one_step: Array
@@ -63,7 +63,7 @@ def _replay(track: PoseTrack, setup: TrainingSetup, physics: ReplayModel) -> _Re
     logged = track.pose.copy()
     logged[:, 2] = np.unwrap(logged[:, 2])
     segments = track.segments()
-    pushes = Pushes.of(segments, setup.obj, setup.rod_radius)
+    pushes = Pushes.of(segments, setup.obj, setup.pusher_radius)
     motions = physics.one_step(pushes)[:, 0]
     push_ends = track.time_of(segments.end_rows)
     predicted = moved(track.episode.pose[segments.start_rows], motions)
@@ -125,13 +125,13 @@ def overlay(trial: AttemptDiagnosis, setup: TrainingSetup) -> bytes | None:
     cause = trial.cause
     contact = trial.analysis.contact
     track = _excerpt(expected_alignment(setup).applied(logged), cause.time if cause else 0.0)
-    physics = contact.best_trained if contact else nominal_model(setup, setup.rod_radius)
-    replay = _replay(track, setup, physics._replace(rod_radius=setup.rod_radius))
+    physics = contact.best_trained if contact else nominal_model(setup, setup.pusher_radius)
+    replay = _replay(track, setup, physics._replace(pusher_radius=setup.pusher_radius))
 
     figure = Figure(figsize=(10, 4.6), layout="constrained")
     grid = figure.add_gridspec(4, 2, width_ratios=(2, 3))
     _draw_top_view(figure.add_subplot(grid[:, 0]), replay, setup, trial.attempt.goal)
-    end = max(track.t[-1], cause.time if cause else 0.0)  # a lost object's cause comes after its last sighting
+    end = max(track.t[-1], cause.time if cause else 0.0)  # a lost object's cause comes after its last detection
     traces = [figure.add_subplot(grid[row, 1], xlim=(track.t[0], end + 0.01)) for row in range(4)]
     _draw_traces(traces, replay)
     if cause:

@@ -35,7 +35,7 @@ def clip(triangles: Array, normal: Array | tuple[float, ...], origin: Array | tu
 
 
 def beside_the_rod(triangles: Array) -> Array:
-    """The parts of `triangles` (n, 3, 3), on a table at z = 0, that are between the rod's tip and the flange."""
+    """The parts of `triangles` (n, 3, 3), on a table at z = 0, that are between the pusher's tip and the flange."""
     above_tip = clip(triangles, (0.0, 0.0, 1.0), (0.0, 0.0, TIP_CLEARANCE))
     return clip(above_tip, (0.0, 0.0, -1.0), (0.0, 0.0, TIP_CLEARANCE + Pusher().length))
 
@@ -84,7 +84,7 @@ def make_colliders(
     heights[heights <= contact_height] = 0.0  # or it would rock on the scan's noise
     piece_hulls = _hulls_over(pieces, triangles, tolerance)
     cell_hulls = _hulls_over(cells, triangles, tolerance)
-    if not outline.convex_hull.buffer(2 * tolerance).contains(support):  # it stands on a flange below the rod
+    if not outline.convex_hull.buffer(2 * tolerance).contains(support):  # it stands on a flange below the pusher
         foot = shapely.Polygon(corners_of(support, MAX_VERTICES // 2))
         piece_hulls.append(extrude(foot, CONTACT_HEIGHT))
         cell_hulls += [extrude(cell, CONTACT_HEIGHT) for cell in split_into_cells(foot, PHYSX_CELL_SIZE)]

@@ -3,7 +3,7 @@
 1. Read the file, and choose its unit. `--units` comes first, then the file's own unit, and then metres.
 2. Repair the surface into one closed solid, whose volume gives the centroid and the inertia at uniform density.
 3. Choose a resting pose, and project the solid onto the table. The outline is the projection of what lies beside the
-   default rod, 3 to 123 mm above the table. The footprint is that of the whole solid. Both have their holes filled.
+   default pusher, 3 to 123 mm above the table. The footprint is that of the whole solid. Both have their holes filled.
 4. Decompose the solid into convex colliders.
 5. Write the folder, and collect warnings about the size, the density and whether the object can be pushed.
 """
@@ -86,7 +86,7 @@ def read_mesh(path: Path) -> MeshFile:
 
 
 MAX_LENGTH = 0.40
-"""The longest object that the rod can get around in a workspace 50 cm deep [m]."""
+"""The longest object that the pusher can get around in a workspace 50 cm deep [m]."""
 MIN_DENSITY = 10.0
 MAX_DENSITY = 23_000.0
 """Plausible densities run from light foam to the heaviest metal [kg/m³]."""
@@ -144,7 +144,7 @@ def size_cautions(obj: PushObject, size: Array, volume: float, scale: float) -> 
     length = width_across(obj.footprint)
     if length > MAX_LENGTH:
         cautions.append(
-            f"It is too large for the workspace: {100 * length:.0f} cm across, and the rod can get around about "
+            f"It is too large for the workspace: {100 * length:.0f} cm across, and the pusher can get around about "
             f"{100 * MAX_LENGTH:g} cm. Check --units."
         )
     density = obj.mass / volume
@@ -171,7 +171,7 @@ def pushing_cautions(obj: PushObject, hazard: Hazard | None, is_size_in_doubt: b
 
     Args:
         obj: The object.
-        hazard: The result of the stability check with the default rod.
+        hazard: The result of the stability check with the default pusher.
         is_size_in_doubt: Whether there are `size_cautions`, which may be the cause of the hazard.
     """
     if hazard:
@@ -302,7 +302,7 @@ def import_mesh(
     level = trimesh.transform_points(capped.vertices, placement)[capped.faces]
     areas = shadow(beside_the_rod(level)) or shadow(level)
     if len(areas) > (len(bodies) if body is None else 1):
-        warnings.append(f"At the rod's height it is in {len(areas)} parts. They are joined, and move as one body.")
+        warnings.append(f"At the pusher's height it is in {len(areas)} parts. They are joined, and move as one body.")
     outline = join(areas)
     if not keep_frame:
         frame = resting.standard_frame(outline, (placement @ (*solid.center_mass, 1.0))[:3])

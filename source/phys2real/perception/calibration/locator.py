@@ -9,7 +9,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, rotate
 from phys2real.geometry.transforms import planar_transform, yaw_of
 from phys2real.perception.calibration.file import Calibration
-from phys2real.perception.trackers.interface import Sighting
+from phys2real.perception.trackers.interface import Detection
 
 MAX_LIFT = 0.02
 """A marker that is farther than this from its calibrated height is not on an object on the table [m]."""
@@ -59,14 +59,14 @@ class Locator:
         object_from_marker = np.array(calibration.object_from_marker)
         return cls(robot_from_tracker, object_from_marker, calibration.table_height)
 
-    def place(self, sighting: Sighting) -> MarkerPlacement:
+    def place(self, detection: Detection) -> MarkerPlacement:
         """The object's pose, from a measurement in which the marker was seen."""
-        assert sighting.tracker_from_marker is not None
-        if sighting.rays is not None and sighting.corners is not None:
-            robot_from_marker, misfit = self._tag_on_plane(sighting.rays, sighting.corners)
-            allowed_misfit = MAX_TAG_MISFIT * float(np.ptp(sighting.corners))
+        assert detection.tracker_from_marker is not None
+        if detection.rays is not None and detection.corners is not None:
+            robot_from_marker, misfit = self._tag_on_plane(detection.rays, detection.corners)
+            allowed_misfit = MAX_TAG_MISFIT * float(np.ptp(detection.corners))
         else:
-            robot_from_marker = self._robot_from_tracker @ sighting.tracker_from_marker
+            robot_from_marker = self._robot_from_tracker @ detection.tracker_from_marker
             misfit = np.array([robot_from_marker[2, 3] - self._marker_height])
             allowed_misfit = MAX_LIFT
         robot_from_object = robot_from_marker @ self._marker_from_object

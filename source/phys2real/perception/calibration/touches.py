@@ -25,7 +25,7 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher, PusherShape
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.observations import TablePlane, fit_table
-from phys2real.perception.trackers.interface import Sighting
+from phys2real.perception.trackers.interface import Detection
 
 MAX_RMS_GAP = 0.0015
 """A good fit leaves gaps between pusher and object of at most this RMS [m]."""
@@ -47,7 +47,7 @@ class Touch:
     """One touch: the pose of the pusher's tip and the tracker's measurement, averaged while both were at rest."""
 
     robot_from_tip: Array
-    sighting: Sighting
+    detection: Detection
 
     @property
     def lean(self) -> float:
@@ -117,7 +117,7 @@ class _Footprints(NamedTuple):
 
 
 def _rod_footprints(touches: Sequence[Touch], radius: float, object_height: float) -> _Footprints:
-    """A leaning rod meets the object at its foot or at the object's top edge, whichever is nearer."""
+    """A leaning pusher meets the object at its foot or at the object's top edge, whichever is nearer."""
     robot_from_tips = np.array([touch.robot_from_tip for touch in touches])
     tips = robot_from_tips[:, :3, 3]
     axes = robot_from_tips[:, :3, 2]
@@ -161,7 +161,7 @@ def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher:
 
     def residuals(transforms: _Transforms) -> _Residuals:
         locator = Locator(*transforms, table_height)
-        placements = [locator.place(touch.sighting) for touch in touches]
+        placements = [locator.place(touch.detection) for touch in touches]
         poses = np.array([placement.pose for placement in placements])
         distances = signed_distance(obj.outline, to_object_frame(footprints.centres, poses)).distance
         return _Residuals(
@@ -206,7 +206,7 @@ def _adjusted(guess: _Transforms, change: Array) -> _Transforms:
 
 def _first_guess(touches: Sequence[Touch], spots: Array, table_height: float, object_height: float) -> _Transforms:
     """A closed-form initial guess of both transforms, which assumes that every touch is exactly on its spot."""
-    tracker_from_markers = np.array([touch.sighting.tracker_from_marker for touch in touches])
+    tracker_from_markers = np.array([touch.detection.tracker_from_marker for touch in touches])
     tips = np.array([touch.robot_from_tip[:2, 3] for touch in touches])
     positions = tracker_from_markers[:, :3, 3]
     centre = positions.mean(axis=0)
@@ -266,12 +266,12 @@ _STRAIGHT_SPAN = 0.012  # the outline should run straight for this far on either
 _MAX_BEND = 0.001  # [m]
 
 
-def touch_spots(obj: PushObject, rod_radius: float) -> Array:
+def touch_spots(obj: PushObject, pusher_radius: float) -> Array:
     """Choose where the pusher's axis should stand for each touch: (SPOTS, 2), in the object's frame [m].
 
     The spots avoid corners, and constrain the pose best: they are a D-optimal design, found by an exchange algorithm.
     """
-    path = shapely.Polygon(obj.outline).buffer(rod_radius).exterior
+    path = shapely.Polygon(obj.outline).buffer(pusher_radius).exterior
     distances = np.linspace(0, path.length, _CANDIDATES, endpoint=False)
 
     def points_at(shift: float) -> Array:
@@ -284,7 +284,7 @@ def touch_spots(obj: PushObject, rod_radius: float) -> Array:
     bend = np.linalg.norm(before + after - 2 * candidates, axis=1)
     is_straight = bend <= max(_MAX_BEND, float(np.median(bend)))
 
-    # What a touch measures of a shift and a turn of the object, and of an error in the rod's size. With that last
+    # What a touch measures of a shift and a turn of the object, and of an error in the pusher's size. With that last
     # column the spots come to oppose each other, so that such an error shows in the gaps and does not shift the fit.
     tangent_x, tangent_y = tangents.T
     lever = dot(candidates, tangents) / obj.radius

@@ -17,7 +17,7 @@ from phys2real.core.processes import child
 from phys2real.geometry.arrays import Array
 from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings
-from phys2real.perception.trackers.interface import Sighting
+from phys2real.perception.trackers.interface import Detection
 
 if TYPE_CHECKING:
     from phys2real.perception.depth.pipeline import DepthPipeline
@@ -46,7 +46,7 @@ class TrackFrame:
 class FrameReport:
     """The reply to a `TrackFrame`."""
 
-    sighting: Sighting | None
+    detection: Detection | None
     """The measurement; None if no new frame came, or no object is being followed."""
     captured_at: float
     has_still: bool
@@ -157,7 +157,7 @@ class DepthTracker:
         self.owes_still = True
         self.has_still = False
 
-    def poll(self) -> Sighting | None:
+    def poll(self) -> Detection | None:
         try:
             report = None
             if self._is_looking and self._pipe.poll():
@@ -172,9 +172,9 @@ class DepthTracker:
         except (EOFError, OSError):
             self._hint = _ENDED
             return None
-        if report is None or report.sighting is None:
+        if report is None or report.detection is None:
             return None
-        return replace(report.sighting, delay=max(self._now - report.captured_at, 0.0))
+        return replace(report.detection, delay=max(self._now - report.captured_at, 0.0))
 
     def pause(self) -> None:
         """Stop following, and begin a new still. This blocks, as `call` does."""

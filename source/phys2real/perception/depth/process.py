@@ -31,7 +31,7 @@ from phys2real.perception.depth.recordings import ArmInFrame, BopWriter
 from phys2real.perception.depth.tracking import PoseEstimate
 from phys2real.perception.frames import DepthFrame
 from phys2real.perception.observations import Disturbance
-from phys2real.perception.trackers.interface import UNSEEN, Sighting
+from phys2real.perception.trackers.interface import UNSEEN, Detection
 
 _POSTURES = 400
 """The arm's joint angles are remembered for this many ticks."""
@@ -98,7 +98,7 @@ class _Service:
         if request.keeps_still:
             self._stills.append((pipeline.still(), self._joints))
             pipeline.pause()
-        sighting = None
+        detection = None
         frame = self._new_frame(since=request.postures[0][0])
         if frame is not None:
             self._joints = self._joints_at(frame.time)
@@ -106,10 +106,10 @@ class _Service:
                 camera = pipeline.camera
                 self._writer.add(frame, ArmInFrame(camera.robot_from_camera, self._joints, camera.pusher))
             estimate = pipeline.process(frame, self._joints)
-            sighting = None if estimate is None else self._sighting(estimate)
+            detection = None if estimate is None else self._detection(estimate)
         captured_at = frame.time if frame else -math.inf
         updates = pipeline.shape_update(), pipeline.disturbance, pipeline.surroundings_update()
-        return FrameReport(sighting, captured_at, pipeline.has_still, self._hint, *updates)
+        return FrameReport(detection, captured_at, pipeline.has_still, self._hint, *updates)
 
     def _new_frame(self, since: float) -> DepthFrame | None:
         """The camera's next frame, unless it fails or repeats itself. `since` is when it was last asked, or later."""
@@ -133,14 +133,14 @@ class _Service:
         """The joint angles nearest in time. They are a tick apart, in which the pusher moves a millimetre at most."""
         return min(self._postures, key=lambda posture: abs(posture[0] - time))[1]
 
-    def _sighting(self, estimate: PoseEstimate) -> Sighting:
+    def _detection(self, estimate: PoseEstimate) -> Detection:
         if estimate.pose is None or not self._pipeline.is_usable(estimate):
             self._hint = _DOUBTS[estimate.doubt]
             return replace(UNSEEN, confidence=estimate.confidence if estimate.pose is None else 0.0)
         self._hint = _NO_FRAMES
         level = estimate.pose * (1, 1, 1, 0, 0, 0)
         tilt = math.hypot(*estimate.pose[4:])
-        return Sighting(self._pipeline.camera_from_object(level), confidence=estimate.confidence, tilt=tilt)
+        return Detection(self._pipeline.camera_from_object(level), confidence=estimate.confidence, tilt=tilt)
 
 
 def _as_reply(error: Exception) -> Phys2RealError:

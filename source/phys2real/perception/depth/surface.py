@@ -246,7 +246,7 @@ class SurfaceModel:
         """A convex polygon that holds all of the object, even if thin or shiny parts have escaped the camera."""
         if self.unseen is not None:
             return shapely.Polygon(self.unseen_corners).buffer(ENVELOPE_MARGIN, quad_segs=2)
-        # The outline lacks the parts that are below the rod's tip.
+        # The outline lacks the parts that are below the pusher's tip.
         corners = np.concatenate([self.points[:, :2], self.outline.exterior.coords], dtype=np.float32)
         return shapely.Polygon(cv2.convexHull(corners)[:, 0])
 

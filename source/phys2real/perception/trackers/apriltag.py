@@ -21,7 +21,7 @@ from phys2real.geometry.vision import camera_matrix
 from phys2real.perception.cameras import open_grey_camera
 from phys2real.perception.cell_layout import TagSettings
 from phys2real.perception.frames import GreyFrame, Lens
-from phys2real.perception.trackers.interface import UNSEEN, Sighting
+from phys2real.perception.trackers.interface import UNSEEN, Detection
 
 _RETRY_SECONDS = 0.05
 _CORNERS = np.array([[-0.5, 0.5], [0.5, 0.5], [0.5, -0.5], [-0.5, -0.5]])  # in the order that OpenCV's solver needs
@@ -37,7 +37,7 @@ def _detector(family: str) -> _Detector:
     return _Detector(families=family)
 
 
-def find_tag(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> Sighting:
+def find_tag(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> Detection:
     """Detect the cell's tag, and estimate its pose by PnP. Gives `UNSEEN` unless exactly one is in view.
 
     Args:
@@ -60,7 +60,7 @@ def find_tag(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> S
         return UNSEEN
     camera_from_tag = transform(position.ravel(), Rotation.from_rotvec(turn.ravel()))
     rays = np.column_stack([image_points, np.ones(4)])
-    return Sighting(camera_from_tag, rays=rays, corners=corners)
+    return Detection(camera_from_tag, rays=rays, corners=corners)
 
 
 class TagTracker:
@@ -74,8 +74,8 @@ class TagTracker:
         self._settings = settings
         self._camera = open_grey_camera(settings)
         self._frame: tuple[float, GreyFrame] | None = None
-        self._found: tuple[float, Sighting] | None = None
-        self._last_polled: tuple[float, Sighting] | None = None
+        self._found: tuple[float, Detection] | None = None
+        self._last_polled: tuple[float, Detection] | None = None
         self._has_picture = threading.Event()
         self._is_closed = threading.Event()
         self._failure = ""
@@ -83,13 +83,13 @@ class TagTracker:
         for thread in self._threads:
             thread.start()
 
-    def poll(self) -> Sighting | None:
+    def poll(self) -> Detection | None:
         found = self._found
         if found is None or found is self._last_polled:
             return None
         self._last_polled = found
-        received_at, sighting = found
-        return replace(sighting, age=time.monotonic() - received_at)
+        received_at, detection = found
+        return replace(detection, age=time.monotonic() - received_at)
 
     def hint(self) -> str:
         if self._failure:
@@ -136,6 +136,6 @@ class TagTracker:
             self._has_picture.clear()
             assert self._frame is not None
             received_at, frame = self._frame
-            sighting = find_tag(frame.picture, self._camera.lens, self._settings)
-            self._found = received_at, replace(sighting, delay=frame.delay)
+            detection = find_tag(frame.picture, self._camera.lens, self._settings)
+            self._found = received_at, replace(detection, delay=frame.delay)
             self._failure = ""

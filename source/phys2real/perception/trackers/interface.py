@@ -19,7 +19,7 @@ QUATERNION_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Detection:
     """One measurement by a tracker."""
 
     tracker_from_marker: Array | None
@@ -39,14 +39,14 @@ class Sighting:
     """For the depth tracker, which always reports a level pose: the object's measured tilt [rad]."""
 
 
-UNSEEN = Sighting(None)
+UNSEEN = Detection(None)
 """The measurement of a tracker that has lost the marker."""
 
 
 class Tracker(Protocol):
     """A source of the marker's pose, which the arm's loop polls at every tick."""
 
-    def poll(self) -> Sighting | None:
+    def poll(self) -> Detection | None:
         """The newest measurement since the last call, if there is one. This must not block."""
 
     def hint(self) -> str:
@@ -56,13 +56,13 @@ class Tracker(Protocol):
         """Release the tracker's sockets or camera."""
 
 
-def rigid_sighting(position: Sequence[float], quaternion: Sequence[float]) -> Sighting:
+def rigid_detection(position: Sequence[float], quaternion: Sequence[float]) -> Detection:
     """The measurement of a rigid body's `position` [m] and `quaternion` (x, y, z, w); `UNSEEN` if they are invalid."""
     is_finite = math.isfinite(math.hypot(*position))
     is_unit = abs(math.hypot(*quaternion) - 1) < QUATERNION_TOLERANCE
     if not (is_finite and is_unit):
         return UNSEEN
-    return Sighting(transform(position, Rotation.from_quat(quaternion)))
+    return Detection(transform(position, Rotation.from_quat(quaternion)))
 
 
 def waiting_packets(source: socket) -> Iterator[tuple[bytes, str]]:

@@ -18,7 +18,7 @@ from natnet.packet_buffer import PacketBuffer
 
 from phys2real.core.errors import InputError
 from phys2real.perception.cell_layout import OptiTrackSettings
-from phys2real.perception.trackers.interface import UNSEEN, FrameOrder, Sighting, rigid_sighting, waiting_packets
+from phys2real.perception.trackers.interface import UNSEEN, Detection, FrameOrder, rigid_detection, waiting_packets
 
 GREETING_SECONDS = 0.5
 """The period of keep-alive packets [s]. Motive drops a silent unicast client, and forgets all clients on a restart."""
@@ -52,7 +52,7 @@ class OptiTrack:
         self._greeted_at = -math.inf
         self._heard_at = -math.inf
 
-    def poll(self) -> Sighting | None:
+    def poll(self) -> Detection | None:
         self._greet()
         packets = [received for source in self._sockets for received in waiting_packets(source)]
         server_address, _ = self._server
@@ -71,7 +71,7 @@ class OptiTrack:
                         frames.append(payload)
         for payload in reversed(frames):
             with suppress(*_DAMAGED):
-                return self._sighting(DataFrame.read_from_buffer(PacketBuffer(payload), self._version))
+                return self._detection(DataFrame.read_from_buffer(PacketBuffer(payload), self._version))
         return None
 
     def hint(self) -> str:
@@ -109,12 +109,12 @@ class OptiTrack:
             data_socket.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group + socket.inet_aton(self._local))
         self._stream = stream
 
-    def _sighting(self, frame: DataFrame) -> Sighting:
+    def _detection(self, frame: DataFrame) -> Detection:
         self._bodies = [body.id_num for body in frame.rigid_bodies]
         for body in frame.rigid_bodies:
             # A body that Motive has lost still carries its last pose.
             if body.id_num == self._settings.body and body.tracking_valid is not False:
-                return rigid_sighting(body.pos, body.rot)
+                return rigid_detection(body.pos, body.rot)
         return UNSEEN
 
 

@@ -13,7 +13,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import first_problem
 from phys2real.geometry.arrays import Vector3, Vector4
 from phys2real.perception.cell_layout import UdpSettings
-from phys2real.perception.trackers.interface import UNSEEN, FrameOrder, Sighting, rigid_sighting, waiting_packets
+from phys2real.perception.trackers.interface import UNSEEN, Detection, FrameOrder, rigid_detection, waiting_packets
 
 
 class PoseMessage(BaseModel):
@@ -45,7 +45,7 @@ class UdpTracker:
                 "Give an address of this machine and a free port under [tracker]."
             ) from None
 
-    def poll(self) -> Sighting | None:
+    def poll(self) -> Detection | None:
         newest = None
         for packet, _ in waiting_packets(self._socket):
             try:
@@ -59,7 +59,7 @@ class UdpTracker:
             return None
         if newest.position is None or newest.quaternion is None:
             return UNSEEN
-        return rigid_sighting(newest.position, newest.quaternion)
+        return rigid_detection(newest.position, newest.quaternion)
 
     def hint(self) -> str:
         advice = f"Check that one program sends to {self._where}, with rising frame numbers and a unit quaternion."
