@@ -244,4 +244,4 @@ def test_from_nothing_to_nine_in_ten_with_a_thin_rod_on_a_small_table_and_on_to_
     (trial,) = deployed.trials
     assert trial.stop in ("time_limit", "settled") and trial.position_error < 0.3  # of 0.4
     cell = json.loads((deployed.folder / "deployment.json").read_text())["cell"]
-    assert (cell["rod"]["radius"], cell["workspace"]["outer"]) == (0.005, 0.72)
+    assert (cell["pusher"]["radius"], cell["workspace"]["outer"]) == (0.005, 0.72)

@@ -31,9 +31,37 @@ def test_the_example_states_the_defaults_and_is_the_simulated_cell(read):
     assert read(EXAMPLE) == read(EXAMPLE.partition("# The rest")[0]) == DEFAULT_CELL
 
 
+def test_the_former_name_of_the_pushers_section_means_the_same(read):
+    former = EXAMPLE.replace("\n[pusher]", "\n[rod]").replace('kind = "rod"', "")
+    assert read(former) == DEFAULT_CELL
+
+
+@pytest.mark.parametrize("section", ["[pusher]", "[rod]"])
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ("radius = 0.01", "", "both its radius and its length"),
+        ("length = 0.12", "", "both its radius and its length"),
+        ("radius = 0.01", "radius = 0.051", "at most 0.05"),
+        ("[payload]\nmass = 0.1\ncom = [0, 0, 0.06]", "", "payload"),
+    ],
+)
+def test_a_rod_has_no_default_size_or_payload_and_is_not_too_wide(read, section, old, new, complaint):
+    rod = f"{section}\nradius = 0.01\nlength = 0.12\n[payload]\nmass = 0.1\ncom = [0, 0, 0.06]"
+    text = f'table_height = 0.0\n{rod}\n[tracker]\nkind = "udp"'
+    assert read(text) == DEFAULT_CELL
+    with pytest.raises(InputError, match=complaint):
+        read(text.replace(old, new))
+
+
+def test_the_arm_is_told_a_slender_rods_inertia_and_the_hands_own():
+    assert Pusher(length=0.2).shape.payload_moments(0.3) == pytest.approx((0.001, 0.001, 0.0005), rel=1e-12)
+    assert Pusher(kind="hand").shape.payload_moments(1.46) == pytest.approx((0.002, 0.005, 0.0034), rel=1e-12)
+
+
 @pytest.mark.parametrize("kind", ["optitrack", "apriltag"])
 def test_the_examples_other_trackers_work_once_uncommented(read, kind):
-    blocks = [block for block in EXAMPLE.split("\n\n") if "kind =" not in block or kind in block]
+    blocks = [block for block in EXAMPLE.split("\n\n") if "[tracker]" not in block or kind in block]
     text = "\n\n".join(re.sub("(?m)^# ", "", block) if kind in block else block for block in blocks)
     assert read(text).tracker.kind == kind
     assert read(text.replace(kind, kind.title()).replace("tag36h11", "Tag36H11")) == read(text)
@@ -42,7 +70,7 @@ def test_the_examples_other_trackers_work_once_uncommented(read, kind):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_a_cell_saved_on_windows_reads_the_same(read, encoding):
     assert (
-        read(EXAMPLE.replace("\n", "\r\n").replace("[rod]", "[Rod]").replace("mass =", "MASS ="), encoding)
+        read(EXAMPLE.replace("\n", "\r\n").replace("[pusher]", "[Pusher]").replace("mass =", "MASS ="), encoding)
         == DEFAULT_CELL
     )
 
@@ -80,8 +108,8 @@ def test_a_planted_flaw_out_of_range_is_told_its_own_unit(flaw, remedy):
         ("table_height = 0.0", "", "table_height: Field required"),
         ("table_height = 0.0", "table_height = 0,02", "as TOML .*line 7"),
         ("table_height = 0.0", "table_height = nan", "table_height"),
-        ("radius = 0.01", "radius = 0.0001", "rod.radius"),
-        ("length = 0.12", "length = 120", "rod.length"),
+        ("radius = 0.01", "radius = 0.0001", "pusher.radius"),
+        ("length = 0.12", "length = 120", "pusher.length"),
         ("com = [0.0, 0.0, 0.06]", "com = [0, 0, 60]", "in metres"),
         ("half_angle = 1.2217", "half_angle = 70", "half_angle.*radians"),
         ("table_height = 0.0", "table_hieght = 0.0", "table_hieght"),
@@ -106,7 +134,7 @@ def test_a_bad_cell_is_refused_with_its_cause(read, tblock, old, new, complaint)
 
 def test_the_rod_is_held_against_the_runs_own(read, tblock):
     thin = TaskSettings(pusher=Pusher(radius=0.005, length=0.15))
-    complaint = r"trained with 0\.005 m\. Fit such a rod, use the run `any`, or train with --cell FILE"
+    complaint = r"trained with 0\.005 m\. Fit such a pusher, use the run `any`, or train with --cell FILE"
     with pytest.raises(InputError, match=complaint):
         fit_cell(read(EXAMPLE), tblock, thin)
     assert fit_cell(example_cell(thin.pusher), tblock, thin).pusher == thin.pusher

@@ -247,8 +247,8 @@ def test_a_rehearsal_takes_the_runs_rod_trial_and_tolerances_and_repeats_with_it
     assert deployment.cell.pusher == run.settings.pusher
     assert deployment.cell.workspace.bounds == (0.33, 0.68, 0.7)
     assert (deployment.goal, deployment.tolerances) == ((0.5, -0.1, 0.5), run.settings.tolerances)
-    for name in ("deployment.json", "trial-001.json"):
-        assert json.loads(Path("out", name).read_text())["format_version"] == 2
+    for name, version in (("deployment.json", 3), ("trial-001.json", 2)):
+        assert json.loads(Path("out", name).read_text())["format_version"] == version
     report = result.report.read_text()
     assert "Success: within 25 cm and 57.3°" in report
     assert "Tight: 0.4 cm and 2°" in report

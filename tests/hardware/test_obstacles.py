@@ -40,8 +40,8 @@ def test_no_sequence_of_targets_takes_the_rod_or_the_wrist_into_an_obstacle(cell
                 set_point.aim(set_point.position + np.array([x, y]), set_point.position, seconds=0.4)
             set_point.advance(0.01)
             path.append(set_point.position)
-    assert shapely.LineString(path).distance(shapely.Polygon(HOOK)) > cell.rod.radius
-    assert shapely.LineString(path).distance(shapely.Polygon(POST)) > cell.rod.radius + WRIST_REACH
+    assert shapely.LineString(path).distance(shapely.Polygon(HOOK)) > cell.pusher.radius
+    assert shapely.LineString(path).distance(shapely.Polygon(POST)) > cell.pusher.radius + WRIST_REACH
     assert np.linalg.norm(np.diff(path, axis=0), axis=1).max() <= 0.01 * cell.limits.speed + 1e-9
 
 
@@ -78,7 +78,7 @@ def post(x, y, height, side=0.04):
 
 def meets_the_arm(arm, tip, cell, obstacle):
     """By the links' meshes, with the rod upright at this tip."""
-    for body, place in arm.at(pushing_posture(tip[:2], tip[2] + cell.rod.length))[1:]:
+    for body, place in arm.at(pushing_posture(tip[:2], tip[2] + cell.pusher.length))[1:]:
         points = body.hull @ place[:3, :3].T + place[:3, 3]
         low = points[points[:, 2] < cell.table_height + obstacle.top, :2]
         if shapely.multipoints(low).convex_hull.intersects(shapely.Polygon(obstacle.polygon)):
@@ -91,7 +91,7 @@ def test_the_approach_passes_over_what_is_in_its_way_and_lands_beside_it(cell, t
     tip = np.array([0.45, 0.5, 0.02])
     _, over, down = plan_approach(crowded, TablePlane(0.0), tblock, (0.52, -0.13, 0.0), tip, UPRIGHT)
     assert 0.14 + 0.03 < min(over.start.height, over.end.height) < 0.25
-    assert shapely.Point(down.at(math.inf)[0][:2]).distance(shapely.Polygon(HOOK)) > cell.rod.radius + 0.01
+    assert shapely.Point(down.at(math.inf)[0][:2]).distance(shapely.Polygon(HOOK)) > cell.pusher.radius + 0.01
 
 
 def test_the_approach_never_takes_any_link_into_an_obstacle_of_any_height_anywhere(cell, tblock):

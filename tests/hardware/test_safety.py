@@ -99,7 +99,7 @@ def test_the_approach_keeps_clear_of_the_object_and_inside_the_limits(cell, obj,
 
     assert paths[0][:, :2] == pytest.approx(np.tile(start[:2], (40, 1)))
     assert paths[1][:, 2].min() >= obj.height + 0.039
-    assert outline.distance(shapely.points(paths[2][:, :2])).min() >= cell.rod.radius + LANDING_GAP - 1e-3
+    assert outline.distance(shapely.points(paths[2][:, :2])).min() >= cell.pusher.radius + LANDING_GAP - 1e-3
     assert paths[2][-1, 2] == pytest.approx(0.003)
     assert (legs[1].at(legs[1].seconds)[1] * UPRIGHT.inv()).magnitude() < 1e-9
     for leg, path, before in zip(legs, paths, [[start], *paths], strict=False):
@@ -114,8 +114,8 @@ def test_the_default_workspace_keeps_the_joints_off_their_limits_on_an_fr3_and_a
     lower, upper = np.array([(joint.lower, joint.upper) for joint in JOINTS]).T
     for out in np.linspace(0, 1, 9):
         xy = in_workspace(cell.workspace, out, 1.0)
-        angles = pushing_posture(xy, height + cell.rod.length)
-        assert (link_poses(angles)[-1] @ (0, 0, 0.107 + cell.rod.length, 1))[:3] == pytest.approx((*xy, height))
+        angles = pushing_posture(xy, height + cell.pusher.length)
+        assert (link_poses(angles)[-1] @ (0, 0, 0.107 + cell.pusher.length, 1))[:3] == pytest.approx((*xy, height))
         assert np.all(np.maximum(lower, panda[0]) + 0.09 < angles)
         assert np.all(angles < np.minimum(upper, panda[1]) - 0.09)
 

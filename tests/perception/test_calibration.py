@@ -33,7 +33,7 @@ OBJECT_FROM_TAG = planar_transform((0.01, 0.06, 0.4), 0.04)
 
 
 def make_touches(cell, obj, random, sight):
-    spots, touches = touch_spots(obj, cell.rod.radius), []
+    spots, touches = touch_spots(obj, cell.pusher.radius), []
     for pose, spot in itertools.product(places(cell, obj).values(), spots):
         staging = touch_setup(cell, obj, pose, spot, random)
         assert cell.workspace.contains(*staging.tip[:2], 0.06)

@@ -46,7 +46,8 @@ def assert_holds(opened, stored, where):
     """Every stored value is in what was opened, which may have gained keys since."""
     if isinstance(stored, dict):
         for key in stored.keys() - {"format_version"}:
-            assert_holds(opened[key], stored[key], f"{where}.{key}")
+            is_renamed = key == "rod" and isinstance(stored[key], dict)  # a cell's or a calibration's pusher
+            assert_holds(opened["pusher" if is_renamed else key], stored[key], f"{where}.{key}")
     elif isinstance(stored, list):
         for index, pair in enumerate(zip(opened, stored, strict=True)):
             assert_holds(*pair, f"{where}[{index}]")

@@ -76,18 +76,20 @@ class CalibrateConfig(CommandConfig):
             from phys2real.hardware.calibration import calibrate_camera
 
             calibration = calibrate_camera(self.robot, cell, self.seed, flaws)
-            measured = f"The camera sees the rod this far from its place, over {len(calibration.residuals)} poses"
+            measured = f"The camera sees the pusher this far from its place, over {len(calibration.residuals)} poses"
         else:
             from phys2real.hardware.calibration import calibrate_marker
 
             calibration = calibrate_marker(self.robot, cell, folder, self.seed, flaws)
-            measured = f"Gap between rod and object over {len(calibration.residuals)} touches"
+            measured = f"Gap between pusher and object over {len(calibration.residuals)} touches"
         out.parent.mkdir(parents=True, exist_ok=True)
         write_record(out, calibration)
 
         rms = float(np.sqrt(np.mean(np.square(calibration.residuals))))
         if self.json:
-            print_json(stdout, {**calibration.model_dump(), "rms_residual": rms, "calibration": str(out)})
+            content = calibration.model_dump()
+            content["rod"] = content["pusher"]  # the key that earlier releases printed
+            print_json(stdout, {**content, "rms_residual": rms, "calibration": str(out)})
         else:
             height, (slope_x, slope_y) = calibration.table
             print(

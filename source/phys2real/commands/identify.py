@@ -106,7 +106,7 @@ class IdentifyConfig(CommandConfig):
         Raises:
             InputError: An argument or a log cannot be used. Nothing is written then.
         """
-        from phys2real.evaluation.logged_trials import HAND_WARNING, choose_pusher
+        from phys2real.evaluation.logged_trials import OUT_OF_ROUND_WARNING, choose_pusher
 
         object_folder = find_object(self.object)
         obj = load_object(object_folder)
@@ -138,7 +138,7 @@ class IdentifyConfig(CommandConfig):
         weight = weight_from(found.filter.weigh(episodes) if found.pushes else None, episodes, self.mass)
         warnings += weight.warnings
         if out_of_round:
-            warnings.append(HAND_WARNING)
+            warnings.append(OUT_OF_ROUND_WARNING)
         if is_contradicted:
             warnings.append(f"The pushes contradict the prior ({prior}), and overrule it.")
         return Identification(

@@ -7,6 +7,7 @@
 | a run's `parent/` that lists absent graphs        | `graphs_of_parent`                |
 | checkpoints of format 1                           | `network_from_format_1`           |
 | an Isaac Lab log's `env.yaml` of format 1         | `isaac_lab_config_from_format_1`  |
+| `rod` in a cell or a calibration, up to format 2  | `rod_as_pusher`                   |
 
 Other files have only gained keys, and a record's defaults stand in for those. The constants here describe stored
 files, so they must never follow a change to today's defaults. `tests/released` holds a sample of each format.
@@ -50,6 +51,18 @@ def run_info_from_format_1(content: dict[str, Any]) -> dict[str, Any]:
         "settings": FORMAT_1_TASK | settings,
         "phases": [{"network": FORMAT_1_NETWORK} | phase for phase in phases],
     }
+
+
+def rod_as_pusher(content: Any) -> Any:
+    """Rename the key `rod` of a cell or a calibration to `pusher`. Raises `ValueError` if the content has both.
+
+    A cell file need not state its format, so the key alone tells. `rod` may also describe the Hand, by its `kind`.
+    """
+    if not isinstance(content, dict) or "rod" not in content:
+        return content
+    if "pusher" in content:
+        raise ValueError("[pusher] says what pushes, so leave out [rod], which is its former name")
+    return {"pusher" if key == "rod" else key: value for key, value in content.items()}
 
 
 def graph_holds_outline(graph: bytes, outline: Sequence[tuple[float, float]]) -> bool:

@@ -2,9 +2,18 @@
 
 To add a stop condition:
 
-1. Add it to `STOP_CONDITIONS`. Logs, records, reports and `diagnose` then know it.
-2. In `phys2real/hardware/guards.py`, add a `Guard` that raises `Stop("its_name", "what happened, and the remedy")`,
-   and list that in `trial_guards`.
+1. Add it to `STOP_CONDITIONS`. Logs, records and reports then know it.
+2. In `hardware/guards.py`, add a `Guard` that raises `Stop("its_name", "what happened, and the remedy")`, and list that
+   in `trial_guards`. A check that must also act during `calibrate` goes in `hardware/arm.py` instead.
+3. Add it to the list in `docs/robot.md`.
+
+Some conditions need more:
+
+- A threshold that users set goes in `Limits` and `_UNITS` (`hardware/cell.py`), and in `cell.example.toml`.
+- A signal that guards do not get yet goes in `Tick`, which `hardware/trial.py` builds.
+- A value that `Guard.record` returns needs a field of `TrialRecord` (`hardware/records.py`).
+- To provoke it with `--fault`, add a fault in `hardware/simulated_cell/faults.py`.
+- `diagnose` only prints its name, unless `checks.py` or `tracking.py` in `estimation/system_id` lists it under a cause.
 
 The list is here, below the checks, because simulated trials and the diagnosis of logs use the same names.
 """

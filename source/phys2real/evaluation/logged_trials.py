@@ -17,16 +17,14 @@ from phys2real.estimation.system_id.attempts import Attempt, attempts_in_log, wi
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRecord
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
-from phys2real.objects.pusher import GREATEST_RADIUS, HAND_SHAPE, LEAST_RADIUS, Pusher
-from phys2real.perception.cell_layout import Rod
+from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
 from phys2real.runs.info import REPLAYS_FILE, ReplayList
 from phys2real.runs.run import RUN_FILE, ConfiguredRun
 from phys2real.task.settings import TaskSettings
 
-HAND_WARNING = (
-    f"The Hand is modelled as a disc, and its fingers touch the object up to {1000 * HAND_SHAPE.out_of_round:g} mm "
-    "from that disc. The error can look like a calibration offset, and the centre of mass is less certain than its "
-    "sigma says. Push with a rod to measure either one."
+OUT_OF_ROUND_WARNING = (
+    "The pusher is not round, but it is modelled as a disc. The error can look like a calibration offset, and the "
+    "centre of mass is less certain than its sigma says. Push with a rod to measure either one."
 )
 _TRIAL_LOG = re.compile(r"trial-\d{3}\.csv")
 _OTHER_FILE = re.compile(r"(approach|truth)-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
@@ -92,18 +90,18 @@ class LoggedPusher(NamedTuple):
     """The pusher itself, with its length."""
 
 
-def _deployed_rods(logs: Iterable[Path]) -> dict[Path, Rod]:
-    """The rod, or the Hand, of each deployment that any of the logs belong to, by its folder."""
+def _deployed_pushers(logs: Iterable[Path]) -> dict[Path, Pusher]:
+    """The pusher of each deployment that any of the logs belong to, by its folder."""
     folders = dict.fromkeys(map(_deployment_folder, logs))
-    return {folder.path: folder.deployment().cell.rod for folder in folders if folder is not None}
+    return {folder.path: folder.deployment().cell.pusher for folder in folders if folder is not None}
 
 
-def _shared_radius(rods: dict[Path, Rod]) -> float | None:
-    """The radius [m] that all the rods have, or None if there are no rods. Different radii raise `InputError`."""
-    paths_by_radius = {rod.radius: path for path, rod in rods.items()}
+def _shared_radius(pushers: dict[Path, Pusher]) -> float | None:
+    """The radius [m] that all the pushers have, or None if there are none. Different radii raise `InputError`."""
+    paths_by_radius = {pusher.radius: path for path, pusher in pushers.items()}
     if len(paths_by_radius) > 1:
         listed = " and ".join(f"{1000 * radius:g} mm in {path}" for radius, path in paths_by_radius.items())
-        raise InputError(f"These logs were made with rods of different radii: {listed}. Give the logs of one rod.")
+        raise InputError(f"These logs were made with pushers of different radii: {listed}. Give the logs of one.")
     return next(iter(paths_by_radius), None)
 
 
@@ -115,15 +113,15 @@ def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -
         logs: CSV files and folders. If they belong to a deployment, its pusher is used.
         default: The pusher to assume if they do not.
     """
-    rods = _deployed_rods(logs)
+    pushers = _deployed_pushers(logs)
     if radius is None:
-        radius = _shared_radius(rods) or default.radius
+        radius = _shared_radius(pushers) or default.radius
     if not LEAST_RADIUS <= radius <= GREATEST_RADIUS:
         raise InputError(
             f"--pusher-radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, in metres, not {radius:g}."
         )
-    kinds = {rod.kind for rod in rods.values()} or {default.kind}
-    first = next(iter(rods.values()), default)
+    kinds = {pusher.kind for pusher in pushers.values()} or {default.kind}
+    first = next(iter(pushers.values()), default)
     shape = Pusher(kind=first.kind, radius=radius, length=first.length)
     return LoggedPusher(radius, max(Pusher(kind=kind).shape.out_of_round for kind in kinds), shape)
 
@@ -202,7 +200,7 @@ def read_attempts(
     require_log_count(len(logs))
     are_names_unique = len({path.stem for path in logs}) == len(logs)
     attempts = []
-    warnings = [HAND_WARNING] if setup.out_of_round else []
+    warnings = [OUT_OF_ROUND_WARNING] if setup.out_of_round else []
     for done, (path, trial) in enumerate(logs.values()):
         show(done, len(logs))
         name = path.stem if are_names_unique else str(path.with_suffix(""))

@@ -115,7 +115,7 @@ def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array) -> tuple[Array,
     Raises:
         InputError: There is no such point, or every path leads past an obstacle that the arm cannot reach over.
     """
-    gap = LANDING_GAP if obj.height <= cell.rod.length else 0.0  # the wrist's reach has its own margin
+    gap = LANDING_GAP if obj.height <= cell.pusher.length else 0.0  # the wrist's reach has its own margin
     spots = spots_around(cell, obj, pose, cell.pusher.reach(obj.height) + gap, spacing=0.005)
     if not spots and cell.obstacles:
         raise InputError("The obstacles and the workspace leave the pusher no room beside the object. Move it.")
@@ -140,7 +140,7 @@ def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array) -> tuple[Array,
 
 def _can_pass_at(cell: Cell, height: float, reaches: Array) -> bool:
     """Whether the arm can lift its tip to this z [m], at each of these distances from the base [m]."""
-    length = cell.rod.length
+    length = cell.pusher.length
     inner, outer = comfortable_reach(cell.pushing_height + length, height + length, length)
     return bool(height - OVERHEAD_CLEARANCE <= HIGHEST_PASS and inner <= reaches.min() and reaches.max() <= outer)
 

@@ -121,8 +121,8 @@ def _spots(cell: Cell) -> list[Array]:
 def require_room_for_calibration(cell: Cell) -> None:
     """Refuse a cell in which the arm cannot reach the poses, or in which they are too close to fix the camera."""
     spots = np.array(_spots(cell))
-    flange = _floor(cell) + cell.rod.length
-    inner, outer = comfortable_reach(flange + min(HEIGHTS), flange + max(HEIGHTS), cell.rod.length)
+    flange = _floor(cell) + cell.pusher.length
+    inner, outer = comfortable_reach(flange + min(HEIGHTS), flange + max(HEIGHTS), cell.pusher.length)
     reaches = np.linalg.norm(spots, axis=1)
     if reaches.min() < inner or reaches.max() > outer:
         raise InputError(

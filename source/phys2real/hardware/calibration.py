@@ -174,14 +174,15 @@ class TouchGuide:
         simulated_operator: Callable[[Pose, Array], None] | None = None,
     ) -> None:
         hazard = height_hazard(obj.name, obj.height, cell.pusher, cell.clearance)
-        if hazard is not None and cell.has_hand and hazard.kind == "too tall":
+        has_own_overhang = cell.pusher.shape.overhang_height < cell.pusher.length
+        if hazard is not None and has_own_overhang and hazard.kind == "too tall":
             raise InputError(f"{hazard.cause} Import it lying flat, or fit a rod.")
         self._cell = cell
         self._obj = obj
         self._measure = measure
         self._simulated_operator = simulated_operator
         self._places = places(cell, obj)
-        self._spots = touch_spots(obj, cell.rod.radius)
+        self._spots = touch_spots(obj, cell.pusher.radius)
 
     def calibrate(self) -> TouchFit:
         """Take the touches and return a good fit, or raise."""
@@ -196,7 +197,7 @@ class TouchGuide:
         """A PNG of the object from above, with the spots numbered."""
         figure, axes = object_from_above(self._obj, None, (6.0, 6.0))
         for number, (x, y) in enumerate(100 * self._spots, start=1):
-            axes.add_patch(Circle((x, y), 100 * self._cell.rod.radius, color="#d55e00", zorder=3, clip_on=False))
+            axes.add_patch(Circle((x, y), 100 * self._cell.pusher.radius, color="#d55e00", zorder=3, clip_on=False))
             axes.text(x, y, str(number), color="white", weight="bold", ha="center", va="center_baseline", zorder=4)
         axes.set_title("Where to put the pusher, from above", pad=24)
         return to_png(figure)
@@ -256,8 +257,7 @@ class TouchGuide:
         if self._simulated_operator is not None:
             self._simulated_operator(self._places[place], self._spots[spot])
             return self._measure()
-        pusher = "the closed fingers" if self._cell.has_hand else "the rod"
-        instruction = f"Stand {pusher} upright on the table, against the object at spot {spot + 1}. Press Enter:"
+        instruction = f"Stand the pusher upright on the table, against the object at spot {spot + 1}. Press Enter:"
         while ask(instruction) is not None:
             try:
                 touch = self._measure()

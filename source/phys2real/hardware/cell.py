@@ -15,8 +15,8 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, read_toml, remedy_for, warn_of_doubts
 from phys2real.geometry.arrays import Point, Vector3
 from phys2real.objects.model import PushObject
-from phys2real.objects.pusher import HAND_RADIUS, HAND_SHAPE
-from phys2real.perception.cell_layout import CellLayout, CellWorkspace, Rod
+from phys2real.objects.pusher import Pusher
+from phys2real.perception.cell_layout import CellLayout, CellWorkspace
 from phys2real.task.surroundings import Obstacle, read_obstacles, read_table, tallest
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
@@ -53,9 +53,10 @@ class Payload(Record):
             raise ValueError("com must be within 0.3 m of the flange; give it in metres")
         return self
 
-
-HAND = Rod(kind="hand", radius=HAND_RADIUS, length=HAND_SHAPE.length)
-HAND_PAYLOAD = Payload(mass=HAND_SHAPE.mass, com=HAND_SHAPE.com)
+    @classmethod
+    def of(cls, pusher: Pusher) -> "Payload":
+        """The payload of this pusher alone, at its nominal mass."""
+        return cls(mass=pusher.shape.mass, com=pusher.shape.com)
 
 
 class Limits(Record):
@@ -92,7 +93,7 @@ class ArmSettings(Record):
 
 
 class Cell(CellLayout):
-    """One Franka with its rod or its Hand, its table and its tracker, in the robot's base frame."""
+    """One Franka with its pusher, its table and its tracker, in the robot's base frame."""
 
     payload: Payload
     limits: Limits = Limits()
@@ -101,17 +102,15 @@ class Cell(CellLayout):
 
     @model_validator(mode="before")
     @classmethod
-    def _with_the_hand_spelt_out(cls, content: Any) -> Any:
-        """A file's `[pusher] kind = "hand"` stands for the Hand's `rod`, and for its `payload` unless one is given."""
-        if not isinstance(content, dict) or "pusher" not in content:
+    def _with_default_payload(cls, content: Any) -> Any:
+        """A pusher whose mass is the manufacturer's needs no `payload`."""
+        if not isinstance(content, dict) or "payload" in content:
             return content
-        rest = dict(content)
-        pusher = rest.pop("pusher")
-        if not isinstance(pusher, dict) or pusher.keys() != {"kind"} or str(pusher["kind"]).lower() != "hand":
-            raise ValueError('[pusher] takes only kind = "hand"; describe a rod in [rod] and [payload]')
-        if "rod" in rest:
-            raise ValueError("[pusher] says that the Hand pushes, so leave out [rod] and the rod's [payload]")
-        return {"rod": HAND, "payload": HAND_PAYLOAD} | rest
+        try:
+            pusher = Pusher.model_validate(content.get("pusher"))
+        except ValidationError:  # the field's own validation reports it
+            return content
+        return content | {"payload": Payload.of(pusher)} if pusher.shape.is_fixed else content
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Cell":
@@ -121,8 +120,11 @@ class Cell(CellLayout):
             raise ValueError("give each obstacle its height, so that the pusher and the wrist can keep clear of it")
         if self.limits.force > self.collision.force:
             raise ValueError("limits.force must not exceed collision.force, or a reflex would come first")
-        if self.has_hand and self.payload.mass < HAND_SHAPE.mass - PAYLOAD_TOLERANCE:
-            raise ValueError(f"the Hand alone has a mass of {HAND_SHAPE.mass:g} kg; leave [payload] out, or include it")
+        shape = self.pusher.shape
+        if shape.is_fixed and self.payload.mass < shape.mass - PAYLOAD_TOLERANCE:
+            raise ValueError(
+                f"{shape.description} alone has a mass of {shape.mass:g} kg; leave [payload] out, or include it"
+            )
         return self
 
     @property
@@ -173,10 +175,14 @@ def read_cell(path: Path) -> Cell:
     """The cell in a TOML file."""
     if not path.exists():
         raise InputError(f"There is no cell file {path}. Copy {EXAMPLE_CELL} there and edit it, or give --cell.")
+    content = read_toml(path, EXAMPLE_CELL)
     try:
-        cell = Cell.model_validate(read_toml(path, EXAMPLE_CELL))
+        cell = Cell.model_validate(content)
     except ValidationError as error:
         remedy = remedy_for(error, _UNITS, EXAMPLE_CELL)
         raise InputError(f"{path} is not a usable cell file ({first_problem(error)}). {remedy}") from None
+    shape = cell.pusher.shape
+    if shape.is_fixed and "radius" in content.get("pusher", ()):  # most likely it is left over from a rod
+        raise InputError(f"{path} gives a radius for {shape.description}, whose size is fixed. Leave it out.")
     warn_of_doubts(path, cell.tracker)
     return cell

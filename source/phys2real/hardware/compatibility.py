@@ -1,6 +1,6 @@
 """Whether a run can be deployed in a cell, and the workspace and the step that suit them both.
 
-A cell is refused unless its rod has the radius that the run was trained with, its limits allow the run's step, speed
+A cell is refused unless its pusher has the radius that the run was trained with, its limits allow the run's step, speed
 and pushing force, its workspace overlaps the run's by twice the goal margin, and the arm can reach all of that overlap
 without nearing a singularity.
 """
@@ -19,12 +19,12 @@ from phys2real.objects.fr3 import comfortable_reach
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import GRAVITY, require_pushable
-from phys2real.perception.cell_layout import CellWorkspace, Rod
+from phys2real.perception.cell_layout import CellWorkspace
 from phys2real.task.settings import TaskSettings
 from phys2real.task.workspace import Workspace
 
-ROD_RADIUS_TOLERANCE = 0.001
-"""The cell's rod may differ in radius from the run's by this much [m]."""
+RADIUS_TOLERANCE = 0.001
+"""The cell's pusher may differ in radius from the run's by this much [m]."""
 REACH_TOLERANCE = 0.025
 """A stated `workspace.outer` that is at most this far beyond the arm's reach is narrowed, as the default is [m]."""
 _log = logging.getLogger(__name__)
@@ -39,8 +39,8 @@ def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
         trained: The task that the run was trained on.
     """
     workspace = require_compatible(cell, obj, trained)
-    if cell.has_hand:
-        cell = _with_disc_for_hand(cell, trained.pusher)
+    if cell.pusher.shape.is_fixed:
+        cell = _with_trained_disc(cell, trained.pusher)
     _warn_of_narrowing(workspace, trained)
     limits = cell.limits.model_copy(update={"step": trained.max_step})
     return cell.model_copy(update={"workspace": workspace, "limits": limits})
@@ -54,8 +54,8 @@ def require_compatible(cell: Cell, obj: PushObject, trained: TaskSettings) -> Ce
         obj: The object to push.
         trained: The task that the run was trained on.
     """
-    if not cell.has_hand:
-        _require_rod(cell.rod, trained.pusher)
+    if not cell.pusher.shape.is_fixed:
+        _require_radius(cell.pusher, trained.pusher)
     _require_limits(cell.limits, obj, trained)
     require_room_at_base(cell.obstacles, cell.table_height)
     return _within_reach(cell, obj, _shared_workspace(cell.workspace, trained))
@@ -82,19 +82,20 @@ def check_pushable(cell: Cell, obj: PushObject, folder: Path | None, task: TaskS
     )
 
 
-def _with_disc_for_hand(cell: Cell, trained: Pusher) -> Cell:
-    """The cell with the radius of the disc as which the policy treats the Hand's fingers.
+def _with_trained_disc(cell: Cell, trained: Pusher) -> Cell:
+    """The cell with the radius of the disc as which the policy treats a pusher of fixed shape, such as the Hand.
 
-    No disc fits them exactly. A run for the Hand keeps the radius that it was trained with. A run for a rod of another
-    radius only gets a warning.
+    No disc fits such a pusher exactly. A run for the same kind keeps the radius that it was trained with. A run for
+    another kind and radius only gets a warning.
     """
-    if trained.kind == "hand":
-        return cell.model_copy(update={"rod": cell.rod.model_copy(update={"radius": trained.radius})})
-    if abs(cell.rod.radius - trained.radius) > ROD_RADIUS_TOLERANCE:
+    if trained.kind == cell.pusher.kind:
+        return cell.model_copy(update={"pusher": trained})
+    if abs(cell.pusher.radius - trained.radius) > RADIUS_TOLERANCE:
         _log.warning(
-            "Warning: the run expects a rod of radius %g m, and the Hand counts as one of %g m.",
+            "Warning: the run expects a pusher of radius %g m, and %s counts as one of %g m.",
             trained.radius,
-            cell.rod.radius,
+            cell.pusher.shape.description,
+            cell.pusher.radius,
         )
     return cell
 
@@ -104,11 +105,11 @@ def _require(condition: bool, problem: str) -> None:
         raise InputError(f"The cell does not suit this run: {problem}.")
 
 
-def _require_rod(rod: Rod, trained: Pusher) -> None:
+def _require_radius(pusher: Pusher, trained: Pusher) -> None:
     _require(
-        abs(rod.radius - trained.radius) <= ROD_RADIUS_TOLERANCE,
-        f"rod.radius is {rod.radius:g} m, and it was trained with {trained.radius:g} m. "
-        "Fit such a rod, use the run `any`, or train with --cell FILE",
+        abs(pusher.radius - trained.radius) <= RADIUS_TOLERANCE,
+        f"pusher.radius is {pusher.radius:g} m, and it was trained with {trained.radius:g} m. "
+        "Fit such a pusher, use the run `any`, or train with --cell FILE",
     )
 
 
@@ -158,9 +159,9 @@ def _shared_polygon(allowed: tuple[Point, ...], expected: tuple[Point, ...]) -> 
 
 def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> CellWorkspace:
     """Refuse a workspace that the arm cannot cover, both pushing and passing over the object."""
-    lowest_flange = cell.pushing_height + cell.rod.length
-    highest_flange = cell.overhead_height(obj) + cell.rod.length
-    inner, outer = comfortable_reach(lowest_flange, highest_flange, cell.rod.length)
+    lowest_flange = cell.pushing_height + cell.pusher.length
+    highest_flange = cell.overhead_height(obj) + cell.pusher.length
+    inner, outer = comfortable_reach(lowest_flange, highest_flange, cell.pusher.length)
     is_default = "outer" not in cell.workspace.model_fields_set
     _require(
         inner <= workspace.inner

@@ -330,7 +330,7 @@ class BlindPushGuard(Guard):
 
     def __init__(self, cell: Cell) -> None:
         self._limit = cell.limits.blind_travel
-        self._least_depth = max(self.OVERLAP - cell.rod.radius, self.AXIS_DEPTH)
+        self._least_depth = max(self.OVERLAP - cell.pusher.radius, self.AXIS_DEPTH)
         self._resting_pose: Pose | None = None
         self._last_xy: Array | None = None
         self._travel = 0.0

@@ -111,7 +111,9 @@ def _check_arm(server: ArmServer) -> PreflightCheck:
             f"The arm feels {force:.0f} N at rest. Free the pusher and lift it off the table, or correct [payload]."
         )
     if not height >= -DEEPEST_START:
-        raise InputError(f"The pusher's tip is at z = {z:.3f} m, inside the table. Correct table_height or rod.length.")
+        raise InputError(
+            f"The pusher's tip is at z = {z:.3f} m, inside the table. Correct table_height or pusher.length."
+        )
     if not (cell.workspace.contains(x, y, START_MARGIN) and z <= HIGHEST_START):
         raise InputError(f"The pusher is at ({x:.2f}, {y:.2f}, {z:.2f}), away from the workspace. {GUIDING_REMEDY}")
     if tilt > MAX_START_TILT:

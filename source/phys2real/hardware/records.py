@@ -38,7 +38,7 @@ _REMEDY = "Restore it from a copy."
 class Deployment(Record):
     """What every trial of a deployment has in common. Metres, radians and seconds."""
 
-    FORMAT_VERSION: ClassVar[int] = 2
+    FORMAT_VERSION: ClassVar[int] = 3
 
     run: str
     policy: str

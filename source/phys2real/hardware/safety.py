@@ -19,7 +19,7 @@ from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array, Point
 from phys2real.hardware.cell import Limits
 from phys2real.objects.pusher import Pusher
-from phys2real.task.surroundings import FOREARM_CLEARANCE, HEIGHT_MARGIN, Layout, Obstacle, reaches_forearm
+from phys2real.task.surroundings import HEIGHT_MARGIN, Layout, Obstacle, reaches_forearm
 from phys2real.task.workspace import Workspace
 
 KEEP_OUT_MARGIN = 0.003
@@ -63,13 +63,6 @@ def forbidden_zone(obstacle: Obstacle, pusher: Pusher) -> shapely.Polygon:
     corners = shapely.get_coordinates(zone)
     far_behind = 100.0 * corners
     return shapely.multipoints(np.vstack([corners, far_behind])).convex_hull
-
-
-def hazard_heights(pusher: Pusher) -> tuple[float, float]:
-    """The greatest height [m] of an obstacle that the wrist, or the palm, passes over; and the same for the forearm."""
-    wrist = pusher.shape.overhang_height
-    below = HEIGHT_MARGIN + 1e-4
-    return round(wrist - below, 4), round(pusher.length + FOREARM_CLEARANCE - below, 4)
 
 
 def require_room_at_base(obstacles: Layout, table_height: float) -> None:

@@ -1,11 +1,14 @@
-"""The pusher: the tool on the arm's flange, which is an upright rod or the closed Franka Hand.
+"""The pusher: the tool on the arm's flange, such as an upright rod or the closed Franka Hand.
 
 A task or a cell names its pusher with a `Pusher`: a kind, a radius and a length. `Pusher.shape` expands that into a
 `PusherShape`, a stack of convex parts with mass properties. The 3D engines, the viewer, the depth tracker, the
-stability check and the safety checks all read that shape. The planar engine and the policies see only a disc of
-`Pusher.radius`.
+arm's driver, the stability check and the safety checks all read that shape. The planar engine and the policies see
+only a disc of `Pusher.radius`.
 
-To add a kind of pusher, write a function that returns its `PusherShape`, and list it in `PusherKind` and `SHAPES`.
+To add a kind of pusher, write a function that returns its `PusherShape`, and list it in `SHAPES`. Task files and
+cell files can then name it. The function is given only a radius and a length, so any other size is a constant.
+An object's outline holds all of it that a rod can touch, up to 12 cm above the tip. A pusher that is widest at its tip
+can slide under an overhang, such as a bowl's, and then touches later than the planar engine and the guards expect.
 
 Lengths are in metres. The tip frame is the flange's frame, moved along its z axis to the pusher's tip. While the arm
 pushes, that axis points down, so a point at height h above the tip has z = -h.
@@ -15,11 +18,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import shapely
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from phys2real.core.files import Record
 from phys2real.geometry.arrays import Array, Vector3
@@ -103,6 +106,13 @@ class PusherPart:
         thickness, width = np.interp(levels, heights, thicknesses), np.interp(levels, heights, widths)
         return float((width if self.is_round else np.hypot(thickness, width)).max()) / 2
 
+    def silhouette_area(self, bottom: float, top: float) -> float:
+        """The area [m²] of the side view between two heights above the tip [m], averaged over all directions."""
+        heights, thicknesses, widths = np.array(self.sections).T
+        mean_widths = widths if self.is_round else 2 * (thicknesses + widths) / math.pi
+        levels = np.clip(heights, bottom, top)
+        return float(np.trapezoid(np.interp(levels, heights, mean_widths), levels))
+
 
 @dataclass(frozen=True)
 class PusherShape:
@@ -128,8 +138,11 @@ class PusherShape:
     """The most by which a contact point differs from where the planar engine's disc would touch [m]."""
     wedging_height: float = math.inf
     """Above this height over the tip, the side widens upwards and can wedge on an object's top edge [m]."""
-    has_fixed_length: bool = False
-    """Whether the length is the manufacturer's, so that a file may not change it."""
+    is_fixed: bool = False
+    """Whether the size and the mass are the manufacturer's. A file may then omit them, and may not change the length.
+    `Pusher.radius` sets only the planar engine's disc."""
+    mounted_moments: Vector3 | None = None
+    """The moments that an arm is told in place of `moments_of_inertia`, for a payload of the nominal mass [kg m²]."""
 
     @property
     def length(self) -> float:
@@ -151,6 +164,11 @@ class PusherShape:
         if height > self.overhang_height:
             return self.overhang_reach
         return max(part.reach(height) for part in self.working_parts if part.bottom <= max(height, 0.0))
+
+    def payload_moments(self, mass: float) -> Vector3:
+        """Rough moments of inertia [kg m²] along the flange's axes, of a payload of this shape and this mass [kg]."""
+        x, y, z = (moment * mass / self.mass for moment in self.mounted_moments or self.moments_of_inertia)
+        return x, y, z
 
     def lowest_point(self, robot_from_tip: Array) -> float:
         """The least z [m] of the pusher in the base frame, given the tip's pose (4, 4) in that frame."""
@@ -192,6 +210,7 @@ def cylinder(name: str, radius: float, bottom: float, top: float) -> PusherPart:
 def rod_shape(radius: float, length: float) -> PusherShape:
     """A solid cylinder of this radius and length [m]. Its end is flat, as a rounded one rides up on thin objects."""
     across = ROD_MASS * (3 * radius**2 + length**2) / 12
+    slender = ROD_MASS * length**2 / 12
     return PusherShape(
         description=f"a rod of radius {1000 * radius:g} mm",
         parts=(cylinder("rod", radius, 0.0, length),),
@@ -201,6 +220,7 @@ def rod_shape(radius: float, length: float) -> PusherShape:
         mass=ROD_MASS,
         com=(0.0, 0.0, length / 2),
         moments_of_inertia=(across, across, ROD_MASS * radius**2 / 2),
+        mounted_moments=(slender, slender, slender / 2),
     )
 
 
@@ -235,7 +255,7 @@ def _hand_shape() -> PusherShape:
         out_of_round=HAND_RADIUS - tips[0].thickness / 2,
         # On the first 3 mm of the widening, the Hand rides up and off an edge before the force is large.
         wedging_height=fingers[1].height,
-        has_fixed_length=True,
+        is_fixed=True,
     )
 
 
@@ -252,8 +272,6 @@ class PusherFamily(NamedTuple):
     length: float
 
 
-type PusherKind = Literal["rod", "hand"]
-
 SHAPES: dict[str, PusherFamily] = {
     "rod": PusherFamily(rod_shape, radius=0.01, length=0.12),
     "hand": PusherFamily(lambda radius, length: HAND_SHAPE, HAND_RADIUS, HAND_SHAPE.length),
@@ -261,9 +279,10 @@ SHAPES: dict[str, PusherFamily] = {
 
 
 class Pusher(Record):
-    """The pusher of a task. A size that is left out gets the default of its kind."""
+    """The pusher of a task or a cell. A size that is left out gets the default of its kind."""
 
-    kind: PusherKind = "rod"
+    kind: str = "rod"
+    """A key of `SHAPES`."""
     radius: float = Field(SHAPES["rod"].radius, ge=LEAST_RADIUS, le=GREATEST_RADIUS)
     """Radius of the disc that stands for the pusher in the planar engine and for the policy [m]."""
     length: float = Field(SHAPES["rod"].length, ge=0.03, le=LONGEST_ROD)
@@ -279,10 +298,17 @@ class Pusher(Record):
         size = {"radius": SHAPES[kind].radius, "length": SHAPES[kind].length} if kind in SHAPES else {}
         return size | content | {"kind": kind}
 
+    @field_validator("kind")
+    @classmethod
+    def _is_listed(cls, kind: str) -> str:
+        if kind not in SHAPES:
+            raise ValueError(f"give {' or '.join(map(repr, SHAPES))}")
+        return kind
+
     @model_validator(mode="after")
     def _has_the_length_of_its_kind(self) -> "Pusher":
         shape = self.shape
-        if shape.has_fixed_length and self.length != shape.length:
+        if shape.is_fixed and self.length != shape.length:
             raise ValueError(f"the length of {shape.description} is {shape.length:g} m; give that, or leave it out")
         return self
 

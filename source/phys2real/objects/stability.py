@@ -256,7 +256,7 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
     rod = rod.model_copy(update={"length": max(length, rod.length)})
     is_other = rod != pusher and length <= LONGEST_ROD
     if is_other and _first_hazard(obj.name, obj.height, body, setup._replace(pusher=rod)) is None:
-        yield f"push it with a rod of {100 * rod.length:g} cm (in the task's [pusher], or the cell's [rod])"
+        yield f"push it with a rod of {100 * rod.length:g} cm (in the [pusher] of the task or the cell)"
     clearance = min(math.floor(2000 * (obj.height - LEAST_OVERLAP) + 1e-3) / 2000, TIP_CLEARANCE)
     is_lower = LEAST_CLEARANCE <= clearance < setup.clearance
     if is_lower and _first_hazard(obj.name, obj.height, body, setup._replace(clearance=clearance)) is None:

@@ -7,17 +7,17 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import Field, NonNegativeInt, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
 from phys2real.core.files import Record
+from phys2real.core.migrations import rod_as_pusher
 from phys2real.core.plugins import is_import_path
-from phys2real.geometry.arrays import Vector3
-from phys2real.objects.pusher import HAND_SHAPE, LEAST_RADIUS, TIP_CLEARANCE, Pusher, PusherKind
+from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.task.surroundings import Obstacles, TablePolygon
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
-MAX_ROD_RADIUS = 0.05
-"""No cell has a thicker rod than this [m]."""
+MAX_PUSHER_RADIUS = 0.05
+"""No cell has a wider pusher than this [m]."""
 CAMERA_CLEARANCE = 0.006
 """The tip's clearance with a depth camera, unless the cell states one [m]. A table's plane from depth is less exact."""
 
@@ -30,26 +30,22 @@ _TRACKER_WORDS = {
 }
 
 
-class Rod(Record):
-    """The rod on the flange [m], or the Hand in its place. Unlike a task's `Pusher`, it has no default size."""
+def _require_stated_size(content: Any) -> Any:
+    if isinstance(content, dict) and not {"radius", "length"} <= content.keys():
+        is_fixed = Pusher.model_validate(content).shape.is_fixed
+        if not is_fixed:
+            raise ValueError("give both its radius and its length, in metres")
+    return content
 
-    kind: PusherKind = "rod"
-    radius: float = Field(ge=LEAST_RADIUS, le=MAX_ROD_RADIUS)
-    length: float = Field(ge=0.03, le=0.4)
 
-    @model_validator(mode="after")
-    def _has_the_length_of_its_kind(self) -> "Rod":
-        if self.kind == "hand" and self.length != HAND_SHAPE.length:
-            raise ValueError('for the Hand, give [pusher] with kind = "hand" in place of [rod]')
-        return self
+def _require_plausible_radius(pusher: Pusher) -> Pusher:
+    if pusher.radius > MAX_PUSHER_RADIUS:
+        raise ValueError(f"its radius may be at most {MAX_PUSHER_RADIUS:g}; give it in metres")
+    return pusher
 
-    def moments_of_inertia(self, mass: float) -> Vector3:
-        """Rough moments [kg m²] along the flange's axes, of a payload of this mass [kg] and the pusher's shape."""
-        if self.kind == "hand":
-            x, y, z = (moment * mass / HAND_SHAPE.mass for moment in HAND_SHAPE.moments_of_inertia)
-            return x, y, z
-        across = mass * self.length**2 / 12
-        return across, across, across / 2
+
+type MountedPusher = Annotated[Pusher, BeforeValidator(_require_stated_size), AfterValidator(_require_plausible_radius)]
+"""The pusher on an arm. A default length could drive it into the table, so only a fixed shape may omit its size."""
 
 
 class CellWorkspace(Workspace):
@@ -135,11 +131,16 @@ class CellLayout(Record):
 
     table_height: float = Field(ge=-0.3, le=0.3)
     clearance: float = Field(TIP_CLEARANCE, ge=0.001, le=0.02)
-    rod: Rod
+    pusher: MountedPusher
     tracker: TrackerSettings
     workspace: CellWorkspace = CellWorkspace()
     table: TablePolygon = ()
     obstacles: Obstacles = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_format(cls, content: Any) -> Any:
+        return rod_as_pusher(content)
 
     @model_validator(mode="before")
     @classmethod
@@ -157,15 +158,10 @@ class CellLayout(Record):
 
     @property
     def has_hand(self) -> bool:
-        """Whether the closed Franka Hand pushes, and not a rod."""
-        return self.rod.kind == "hand"
+        """Whether the Franka Hand is on the arm, which then knows its mass and reports its fingers."""
+        return self.pusher.kind == "hand"
 
     @property
     def has_depth_camera(self) -> bool:
         """Whether a depth camera tracks the object, with no marker."""
         return self.tracker.kind == "depth"
-
-    @property
-    def pusher(self) -> Pusher:
-        """The rod or the Hand, as a task describes it."""
-        return Pusher(kind=self.rod.kind, radius=self.rod.radius, length=self.rod.length)

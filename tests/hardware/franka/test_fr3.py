@@ -120,15 +120,15 @@ def test_the_comfortable_reach_keeps_clear_of_singularities_and_wastes_little(re
 @pytest.mark.parametrize("kind", ["rod", "hand"])
 def test_the_default_workspace_is_within_the_comfortable_reach(tblock, kind):
     cell = example_cell(Pusher(kind=kind))
-    heights = np.array([cell.pushing_height, cell.overhead_height(tblock)]) + cell.rod.length
-    inner, outer = comfortable_reach(*heights, cell.rod.length)
+    heights = np.array([cell.pushing_height, cell.overhead_height(tblock)]) + cell.pusher.length
+    inner, outer = comfortable_reach(*heights, cell.pusher.length)
     assert inner <= cell.workspace.inner and cell.workspace.outer <= outer
 
 
 @pytest.mark.parametrize("kind", ["rod", "hand"])
 def test_the_way_of_a_cameras_calibration_keeps_clear_of_singularities(reference, kind):
     cell = example_cell(Pusher(kind=kind))
-    length = cell.rod.length
+    length = cell.pusher.length
     angles = pushing_posture((0.45, 0.0), 0.1 + length)
     for leg in plan_calibration_poses(cell, np.array([0.45, 0.0, 0.1]), UPRIGHT):
         for time in np.linspace(0, leg.seconds, 10):

@@ -18,7 +18,7 @@ from scipy.spatial.transform import Rotation
 from phys2real import InputError
 from phys2real.commands.main import main
 from phys2real.core.files import read_record, write_record
-from phys2real.evaluation.logged_trials import HAND_WARNING
+from phys2real.evaluation.logged_trials import OUT_OF_ROUND_WARNING
 from phys2real.geometry.poses import pose_error, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT, planar_transform, transform
 from phys2real.hardware.approach import LANDING_GAP, plan_approach
@@ -125,7 +125,9 @@ def test_a_task_takes_the_sizes_of_the_kind_that_it_names():
 
 
 def test_the_examples_hand_works_in_place_of_its_rod_and_is_stored_whole(read, tmp_path):
-    blocks = [block for block in EXAMPLE_CELL.read_text().split("\n\n") if not block.startswith(("[rod]", "[payload]"))]
+    blocks = [
+        block for block in EXAMPLE_CELL.read_text().split("\n\n") if not block.startswith(("[pusher]", "[payload]"))
+    ]
     cell = read("\n\n".join(re.sub("(?m)^# ", "", block) if "[pusher]" in block else block for block in blocks))
     assert cell == read(HAND_FILE.replace("hand", "Hand")) == HAND_CELL
     assert (cell.payload.mass, cell.payload.com) == (IN_DESK.ee_mass, IN_DESK.ee_com)
@@ -139,9 +141,10 @@ def test_the_examples_hand_works_in_place_of_its_rod_and_is_stored_whole(read, t
     [
         (f"{HAND_FILE}[rod]\nradius = 0.01\nlength = 0.12", r"leave out \[rod\]"),
         (f"{HAND_FILE}[payload]\nmass = 0.1\ncom = [0, 0, 0.06]", "Hand alone has a mass of 0.73 kg"),
-        (HAND_FILE.replace("hand", "robotiq"), 'only kind = "hand"'),
-        (HAND_FILE.replace("[tracker]", "length = 0.15\n[tracker]"), 'only kind = "hand"'),
-        (HAND_FILE.replace("[pusher]", "[rod]\nradius = 0.01\nlength = 0.12"), r"in place of \[rod\]"),
+        (HAND_FILE.replace("hand", "robotiq"), "pusher.kind: give 'rod' or 'hand'"),
+        (HAND_FILE.replace("[tracker]", "length = 0.15\n[tracker]"), r"Hand is 0\.1123 m"),
+        (HAND_FILE.replace("[tracker]", "radius = 0.01\n[tracker]"), "size is fixed"),
+        (HAND_FILE.replace("[pusher]", "[rod]\nradius = 0.01\nlength = 0.12"), r"Hand is 0\.1123 m"),
     ],
 )
 def test_a_cell_that_is_unclear_about_its_hand_is_refused(read, text, complaint):
@@ -163,12 +166,15 @@ def test_a_task_with_the_hand_keeps_its_radius_and_one_with_a_rod_is_warned(capl
     assert fit_cell(HAND_CELL, tblock, TaskSettings(pusher=wider)).pusher == wider
     assert not caplog.text
     assert fit_cell(HAND_CELL, tblock, TaskSettings()).pusher == HAND
-    assert "expects a rod of radius 0.01 m" in caplog.text
+    assert "expects a pusher of radius 0.01 m" in caplog.text
 
 
 def test_a_calibration_holds_only_for_its_kind_of_pusher(tblock, tmp_path):
     path = tmp_path / "calibration.json"
-    for made, used, complaint in ((HAND_CELL, DEFAULT_CELL, "with the Hand"), (DEFAULT_CELL, HAND_CELL, "with a rod")):
+    for made, used, complaint in (
+        (HAND_CELL, DEFAULT_CELL, "with the closed Hand"),
+        (DEFAULT_CELL, HAND_CELL, "with a rod"),
+    ):
         write_record(path, true_calibration(made, tblock))
         with pytest.raises(InputError, match=complaint):
             read_calibration(path, used, tblock, simulated=True)
@@ -263,4 +269,4 @@ def test_the_hand_is_calibrated_and_pushes_in_the_simulated_cell(capfd, monkeypa
         assert main([command, "tblock", trial["log"], "--json"]) == 0
         found = json.loads(capfd.readouterr().out)
         assert found.get("gap") != "sensor"
-        assert found["warnings"] == [HAND_WARNING]
+        assert found["warnings"] == [OUT_OF_ROUND_WARNING]

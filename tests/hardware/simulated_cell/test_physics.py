@@ -15,7 +15,7 @@ from phys2real.perception.calibration.touches import touch_spots
 def test_wherever_the_com_is_the_rod_meets_the_whole_outline(cell, obj):
     scene = CellPhysics(cell, obj, read_colliders(find_object(obj.name) / USD_FILE))
     for com in obj.com_region:
-        for x, y in touch_spots(obj, cell.rod.radius - 0.002):
+        for x, y in touch_spots(obj, cell.pusher.radius - 0.002):
             scene.stage(TrialSetup((0.5, 0.0, 0.0), (0.5 + x, y, 0.003), com, obj.mass))
             assert np.linalg.norm(scene.force_on_pusher()) > 0
 

@@ -37,7 +37,7 @@ def test_on_a_small_table_the_rod_waits_inside_it_and_clear_of_the_object(obj, r
 @pytest.mark.parametrize("kind", ["rod", "hand"])
 def test_the_simulated_operator_stands_the_pusher_against_the_object(tblock, kind):
     cell = example_cell(Pusher(kind=kind))
-    for spot in touch_spots(tblock, cell.rod.radius):
+    for spot in touch_spots(tblock, cell.pusher.radius):
         setup = touch_setup(cell, tblock, (0.5, 0.1, 1.0), spot, np.random.default_rng(0))
         pusher = cell.pusher.shape.shadow(transform(setup.tip, UPRIGHT), tblock.height)
         assert 0 < pusher.distance(shapely.Polygon(to_base_frame(tblock.outline, setup.pose))) < 0.001

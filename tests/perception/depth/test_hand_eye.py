@@ -68,7 +68,7 @@ def test_a_camera_that_was_bumped_by_a_centimetre_in_any_direction_is_caught(stu
         with pytest.raises(InputError, match="calibrate"):
             studio.camera.check(frame, joints)
     else:
-        assert "sees the rod 0." in studio.camera.check(frame, joints)
+        assert "sees the pusher 0." in studio.camera.check(frame, joints)
 
 
 @pytest.mark.parametrize("bump", [(0, 0, 0), (0.01, 0, 0), (0, -0.01, 0)])
@@ -123,7 +123,7 @@ def test_a_level_camera_before_a_wall_is_calibrated_on_the_table(studio):
 
 def test_a_camera_that_does_not_see_the_rod_is_not_calibrated(studio):
     frame = studio.renderer.render([], 0.0)
-    with pytest.raises(Phys2RealError, match=r"saw the rod at 0 of its 6 poses.*Nothing was saved"):
+    with pytest.raises(Phys2RealError, match=r"saw the pusher at 0 of its 6 poses.*Nothing was saved"):
         fit_camera([(frame, joints) for joints in shown_postures()], DEFAULT_CELL)
 
 

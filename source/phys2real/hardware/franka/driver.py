@@ -126,7 +126,7 @@ def _connection_remedy(cause: str) -> str:
 
 
 def _require_end_effector(cell: Cell, mass_in_desk: float) -> None:
-    """Refuse an arm whose end effector in Desk, of this mass [kg], is not the cell's. A rod may be missing there."""
+    """Refuse an arm whose end effector in Desk, of this mass [kg], is not the cell's. Only the Hand must be set."""
     is_missing = mass_in_desk <= PAYLOAD_TOLERANCE
     if abs(mass_in_desk - cell.payload.mass) <= PAYLOAD_TOLERANCE or (is_missing and not cell.has_hand):
         return
@@ -160,7 +160,7 @@ class FrankaDriver:
         self._use_control_core = use_control_core
         self._robot = self._open()
         self.is_connected = True
-        self._flange_from_tip = transform((0.0, 0.0, cell.rod.length))
+        self._flange_from_tip = transform((0.0, 0.0, cell.pusher.length))
         self._controller: franky.CartesianImpedanceTrackingMotion | None = None
         self._has_estimated_force = False
         with _stopping_on_failure():
@@ -169,7 +169,7 @@ class FrankaDriver:
         self._own_load = state.m_load, state.F_x_Cload.tolist(), state.I_load.ravel().tolist()
         _require_end_effector(cell, state.m_ee)
         self._is_configured = False
-        smallest_singular_value(state.q, cell.rod.length)  # loads MuJoCo now, and not in the middle of a trial
+        smallest_singular_value(state.q, cell.pusher.length)  # loads MuJoCo now, and not in the middle of a trial
 
     def reconnect(self) -> None:
         """Replace a connection that has failed. If that raises, only `reconnect` and `close` may follow."""
@@ -210,7 +210,7 @@ class FrankaDriver:
         with _stopping_on_failure():
             state = self._robot.state
             mass = max(payload.mass - state.m_ee, 0.0)
-            inertia = np.diag(self._cell.rod.moments_of_inertia(mass))
+            inertia = np.diag(self._cell.pusher.shape.payload_moments(mass))
             self._robot.set_load(mass, payload.com, inertia.ravel().tolist())
             self._set_end_effector(nearest_rigid(state.F_T_NE.inverse.matrix) @ self._flange_from_tip)
         self._is_configured = True
@@ -236,7 +236,7 @@ class FrankaDriver:
         stiffness = np.append(translational, 3 * [cell.arm.rotational_stiffness])
         # franky's own damping is critical for a unit mass, which is far too much for the wrist's small inertia.
         damping = np.append(2 * np.sqrt(translational), 3 * [cell.arm.rotational_damping])
-        posture = pushing_posture((0.5, 0.0), cell.pushing_height + cell.rod.length)
+        posture = pushing_posture((0.5, 0.0), cell.pushing_height + cell.pusher.length)
         # franky's CartesianImpedanceTracker is not used. It starts from the pose exactly as the arm reports it, and
         # refuses that unless it is orthonormal to 1e-6, whereas Desk stores the Hand's rotation to four decimals.
         self._controller = franky.CartesianImpedanceTrackingMotion(
@@ -312,7 +312,7 @@ class FrankaDriver:
         if state.O_F_ext_hat_K.any():
             self._has_estimated_force = True
             return None
-        is_near = smallest_singular_value(state.q, self._cell.rod.length) < DOUBTFUL_SINGULAR_VALUE
+        is_near = smallest_singular_value(state.q, self._cell.pusher.length) < DOUBTFUL_SINGULAR_VALUE
         if not (is_near or self._has_estimated_force):
             return None
         return Stop(

@@ -17,30 +17,24 @@ from phys2real.core.processes import child
 from phys2real.core.stops import stop_condition
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose, motion_between, moved, pose_error, to_object_frame, within
-from phys2real.hardware.cell import HAND_PAYLOAD, Cell, Payload
+from phys2real.hardware.cell import Cell, Payload
 from phys2real.hardware.messages import TrialStatus
 from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
 from phys2real.hardware.simulated_cell.setups import CellTruth, TrialSetup, standard_setup
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.cell_layout import MAX_ROD_RADIUS, Rod, UdpSettings
+from phys2real.perception.cell_layout import MAX_PUSHER_RADIUS, UdpSettings
 from phys2real.task.scene import equal_yaws, nearest_goal
 
 
 def example_cell(pusher: Pusher) -> Cell:
-    """The cell of cell.example.toml, with this rod or with the Hand."""
-    if pusher.radius > MAX_ROD_RADIUS:
+    """The cell of cell.example.toml, with this pusher."""
+    if pusher.radius > MAX_PUSHER_RADIUS:
         raise InputError(
-            f"The run's rod has a radius of {pusher.radius:g} m, and a cell's may have at most {MAX_ROD_RADIUS:g} m. "
-            "Train with a thinner one."
+            f"The run's pusher has a radius of {pusher.radius:g} m, and a cell's may have at most "
+            f"{MAX_PUSHER_RADIUS:g} m. Train with a thinner one."
         )
-    rod_payload = Payload(mass=0.1, com=(0.0, 0.0, pusher.length / 2))
-    return Cell(
-        table_height=0.0,
-        rod=Rod(kind=pusher.kind, radius=pusher.radius, length=pusher.length),
-        payload=HAND_PAYLOAD if pusher.kind == "hand" else rod_payload,
-        tracker=UdpSettings(),
-    )
+    return Cell(table_height=0.0, pusher=pusher, payload=Payload.of(pusher), tracker=UdpSettings())
 
 
 DEFAULT_CELL = example_cell(Pusher())

@@ -53,20 +53,20 @@ def _fit_pusher(scene: ET.Element, cell: Cell) -> None:
         find(body, "inertial").set("mass", attribute(_WEIGHTLESS))
     for finger in flange.iter("joint"):
         finger.attrib.update(armature="0.1", frictionloss="0")
-    rod = cell.rod
+    shape = cell.pusher.shape
     mass = cell.payload.mass
-    inertia = attribute(rod.moments_of_inertia(mass))
+    inertia = attribute(shape.payload_moments(mass))
     find(flange, "inertial").attrib.update(mass=attribute(mass), pos=attribute(cell.payload.com), diaginertia=inertia)
-    tip = (0.0, 0.0, rod.length)
+    tip = (0.0, 0.0, shape.length)
     ET.SubElement(flange, "site", name="tip", pos=attribute(tip))
 
-    for part in cell.pusher.shape.parts:
+    for part in shape.parts:
         geom = ET.SubElement(flange, "geom", name=part.name, priority="2")  # a pair's friction is then the pusher's
         if part.cylinder_radius is None:
             ET.SubElement(find(scene, "asset"), "mesh", name=part.name, vertex=attribute(part.corners()))
             geom.attrib.update(type="mesh", mesh=part.name, pos=attribute(tip))
         else:
-            ends = (0, 0, rod.length - part.top, 0, 0, rod.length - part.bottom)
+            ends = (0, 0, shape.length - part.top, 0, 0, shape.length - part.bottom)
             geom.attrib.update(type="cylinder", size=attribute(part.cylinder_radius), fromto=attribute(ends))
 
 
@@ -77,7 +77,7 @@ def _end_effector_in_desk(cell: Cell) -> RobotParameters:
         return RobotParameters(
             ee_mass=finger_mass, ee_com=(0, 0, 0), ee_tcp_xyz=(0, 0, 0), ee_tcp_rpy=(0, 0, 0), ee_inertia=(0.0,) * 9
         )
-    inertia = np.diag(cell.rod.moments_of_inertia(cell.payload.mass))
+    inertia = np.diag(cell.pusher.shape.payload_moments(cell.payload.mass))
     return RobotParameters(
         ee_mass=cell.payload.mass + finger_mass,
         ee_com=cell.payload.com,
@@ -219,7 +219,7 @@ class CellPhysics:
         tip_x, tip_y, tip_z = setup.tip
         orientation = (tilt * Rotation.from_euler("z", yaw)).as_quat(scalar_first=True)
         data.joint("object").qpos[:] = (x, y, table.height_at(np.array([x, y])), *orientation)
-        data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.rod.length)
+        data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.pusher.length)
         data.qvel[:] = 0.0
         self._props = setup.flaws.props
         self.prop_places = {}

@@ -151,9 +151,9 @@ def _draw_com(obj: PushObject, random: np.random.Generator) -> Point:
 
 def _draw_tip(cell: Cell, obj: PushObject, pose: Pose, random: np.random.Generator) -> Vector3:
     """A place for the pusher's tip beside the object; or above it, if the workspace has no room beside it."""
-    distance = cell.pusher.reach(obj.height) + START_GAP if obj.height <= cell.rod.length else WRIST_REACH + 0.02
+    distance = cell.pusher.reach(obj.height) + START_GAP if obj.height <= cell.pusher.length else WRIST_REACH + 0.02
     if cell.has_depth_camera:
-        distance = max(distance, cell.pusher.reach(cell.rod.length) + CAMERA_GAP)
+        distance = max(distance, cell.pusher.reach(cell.pusher.length) + CAMERA_GAP)
     spots = spots_around(cell, obj, pose, distance, spacing=0.01)
     if not spots:
         x, y = cell.workspace.nearest(*pose[:2])

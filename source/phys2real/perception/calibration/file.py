@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, read_record
+from phys2real.core.migrations import rod_as_pusher
 from phys2real.geometry.arrays import Array, Vector4
 from phys2real.objects.model import PushObject, outline_digest
-from phys2real.perception.cell_layout import CellLayout, Rod
+from phys2real.perception.cell_layout import CellLayout, MountedPusher
 from phys2real.perception.observations import MAX_SLOPE, TablePlane
 
 MAX_TABLE_DISAGREEMENT = 0.002
@@ -41,14 +42,14 @@ class Calibration(Record):
     identity.
     """
 
-    FORMAT_VERSION: ClassVar[int] = 2
+    FORMAT_VERSION: ClassVar[int] = 3
 
     object: str
     outline: str
     """A digest of the object's outline, which tells apart two objects of the same name."""
     tracker: str
     """The kind of tracker."""
-    rod: Rod
+    pusher: MountedPusher
     table_height: float = Field(ge=-1.0, le=1.0)
     table_slope: tuple[Slope, Slope] = (0.0, 0.0)
     """The table's gradient along x and y. Files of format 1 have a level table."""
@@ -57,6 +58,11 @@ class Calibration(Record):
     residuals: tuple[float, ...] = ()
     """The fit's errors [m]: the gap between pusher and object at each touch, or the pusher's offset at each pose."""
     simulated: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_any_format(cls, content: Any) -> Any:
+        return rod_as_pusher(content)
 
     @property
     def table(self) -> TablePlane:
@@ -98,7 +104,7 @@ def make_calibration(
         object="" if obj is None else obj.name,
         outline="" if obj is None else outline_digest(obj),
         tracker=cell.tracker.kind,
-        rod=cell.rod,
+        pusher=cell.pusher,
         table_height=table.height,
         table_slope=table.slope,
         robot_from_tracker=robot_from_tracker.tolist(),
@@ -131,12 +137,11 @@ def read_calibration(path: Path, cell: CellLayout, obj: PushObject | None, simul
         raise InputError(f"{path} is for a tracker of the kind {calibration.tracker!r}. {remedy}")
     if not cell.has_depth_camera and (obj is None or calibration.outline != outline_digest(obj)):
         raise InputError(f"{path} is for {calibration.object!r}, whose outline is not this object's. {remedy}")
-    rod = calibration.rod
-    # The table was measured through the pusher, so another length would hit it. The Hand's radius plays no part.
-    if rod.kind == "hand" and not cell.has_hand:
-        raise InputError(f"{path} was made with the Hand. {remedy}")
-    if rod.kind == "rod" and rod != cell.rod:
-        raise InputError(f"{path} was made with a rod of radius {rod.radius:g} m and length {rod.length:g} m. {remedy}")
+    # The table was measured through the pusher, so another one could hit it. A fixed shape does not follow the radius.
+    used = calibration.pusher
+    has_same_radius = used.shape.is_fixed or used.radius == cell.pusher.radius
+    if not (used.kind == cell.pusher.kind and used.length == cell.pusher.length and has_same_radius):
+        raise InputError(f"{path} was made with {used.shape.description}, {used.length:g} m long. {remedy}")
     if abs(calibration.table_height - cell.table_height) > MAX_TABLE_DISAGREEMENT:
         raise InputError(
             f"The cell's table_height is {cell.table_height:g} m, but {path} measured {calibration.table_height:.4f}. "

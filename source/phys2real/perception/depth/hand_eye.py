@@ -64,7 +64,7 @@ class PusherPoints:
         camera = np.append(tip_from_camera[:3, 3], 1.0)
         self._parts = [planes[(planes @ camera > -0.05) | (np.abs(planes[:, 2]) > 0.99)] for planes in parts]
         pixel_size = np.linalg.norm(camera[:3]) / frame.intrinsics[0]
-        self._expected = 2 * pusher.radius * (pusher.length - sum(_ENDS)) / pixel_size**2
+        self._expected = _expected_area(pusher) / pixel_size**2
 
     def residuals(self, robot_from_camera: Array) -> Array:
         """How far each of `points` is outside the pusher (n,) [m], with the camera at this pose (4, 4)."""
@@ -88,6 +88,17 @@ class PusherPoints:
         )
 
 
+def _expected_area(pusher: Pusher) -> float:
+    """The area [m²] of the pusher's silhouette, without its ends, that a camera at its side should see.
+
+    It is capped at that of a cylinder of the pusher's radius, because a flat part, such as the Hand's palm, may be seen
+    edge on.
+    """
+    bottom, top = _ENDS[0], pusher.length - _ENDS[1]
+    silhouette = sum(part.silhouette_area(bottom, top) for part in pusher.shape.parts)
+    return min(silhouette, 2 * pusher.radius * (top - bottom))
+
+
 def _distances(parts: list[Array], points: Array) -> Array:
     """The approximate signed distance of each point (n, 3) from the nearest surface of these convex parts."""
     each = np.array([(points @ planes[:, :3].T + planes[:, 3]).max(axis=1) for planes in parts])
@@ -105,8 +116,8 @@ _ROUGH_AGREEMENT = 0.03
 _TABLE_DOUBT = 0.15
 """A level plane that is this far from the cell's `table_height` is more likely the floor or a shelf [m]."""
 _NOT_SEEN = (
-    "The camera saw the rod at {} of its {} poses, and {} are needed. Nothing was saved. Aim it at the middle of the "
-    "workspace from about 0.8 m, clear the table, and wrap a shiny rod in matt tape."
+    "The camera saw the pusher at {} of its {} poses, and {} are needed. Nothing was saved. Aim it at the middle of "
+    "the workspace from about 0.8 m, clear the table, and wrap a shiny pusher in matt tape."
 )
 
 
@@ -141,8 +152,8 @@ def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: CellLayout) -> 
     offsets = np.array([math.inf if shift is None else math.hypot(*shift) for shift in shifts])
     if offsets.max() > MAX_FIT_ERROR:
         raise Phys2RealError(
-            f"The fit is poor: at one pose the rod is seen over {1000 * MAX_FIT_ERROR:g} mm from its place. "
-            "Nothing was saved. Check the rod's size in the cell file, the depth's scale, and that the camera is firm."
+            f"The fit is poor: at one pose the pusher is seen over {1000 * MAX_FIT_ERROR:g} mm from its place. "
+            "Nothing was saved. Check the cell file's [pusher], the depth's scale, and that the camera is firm."
         )
     table = _table(frames, table_from_camera, robot_from_camera, cell)
     if max(map(abs, table.slope)) > MAX_SLOPE:
@@ -184,7 +195,7 @@ def _rough_pose(frames: Sequence[DepthFrame], tips: Sequence[Array], table_from_
             lowest = points[points[:, 2] < np.partition(points[:, 2], 20)[20] + _TIP_LENGTH]
             pairs.append((np.median(lowest, axis=0), tip[:3] @ (0.0, 0.0, -_TIP_LENGTH / 2, 1.0)))
 
-    while True:  # a pose at which the rod was out of view gives a wrong pair, so the worst is dropped until all agree
+    while True:  # a pose at which the pusher was out of view gives a wrong pair, so drop the worst until all agree
         _require_enough(len(pairs), len(frames))
         seen, known = np.array(pairs, float).transpose(1, 0, 2)
         yaw = yaw_of((known - known.mean(axis=0)).T @ (seen - seen.mean(axis=0)))
@@ -287,12 +298,12 @@ class CalibratedCamera:
         offset = sighting.offset(self.robot_from_camera)
         if offset is None:
             raise InputError(
-                "The camera does not see the rod where the arm says it is. Guide the rod into clear view, and wrap a "
+                "The camera does not see the pusher where the arm says it is. Guide it into clear view, and wrap a "
                 f"shiny one in matt tape. {_REMEDY}"
             )
         distance = math.hypot(*offset)
         if distance > MAX_DRIFT:
             raise InputError(
-                f"The camera sees the rod {1000 * distance:.0f} mm from where the arm says it is. {_REMEDY}"
+                f"The camera sees the pusher {1000 * distance:.0f} mm from where the arm says it is. {_REMEDY}"
             )
-        return f"it sees the rod {1000 * distance:.1f} mm, and the table {1000 * abs(rise):.1f} mm, from their places"
+        return f"it sees the pusher {1000 * distance:.1f} mm and the table {1000 * abs(rise):.1f} mm from their places"

@@ -269,7 +269,7 @@ def choose_cluster(view: DepthView, region: shapely.Polygon, point: Array | None
             raise InputError(f"Nothing lies at {list_places([point])}. The camera sees things at {places}.")
         found = [found[int(np.argmin(gaps))]] if found else []
     if any(_is_behind_arm(view, cluster.mask) for cluster in found):
-        raise InputError("The arm hides part of the object. Guide the arm aside, with its rod still in view.")
+        raise InputError("The arm hides part of the object. Guide the arm aside, with the pusher still in view.")
     if len(found) != 1 and has_blind_patch(view, region):
         raise InputError(f"Something on the table gives almost no depth. It may be shiny or clear. {SHINY_REMEDY}")
     if not found:
