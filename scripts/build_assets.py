@@ -4,7 +4,7 @@ from pathlib import Path
 
 import tyro
 
-from phys2real.hardware.franka.usd import write_franka_usd, write_table_usd
+from phys2real.objects.cell_usd import write_franka_usd, write_table_usd
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import ASSETS, StoredScenario
 from phys2real.objects.prism import prism_object

@@ -26,7 +26,7 @@ from phys2real.geometry.poses import within
 from phys2real.learning import pipeline
 from phys2real.learning.checkpoint import read_actor
 from phys2real.learning.phases import PhaseRunner, TrainingSession, open_phase
-from phys2real.learning.recipe import Recipe
+from phys2real.learning.training_options import TrainingOptions
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.engines import open_engine
@@ -135,7 +135,7 @@ STOCK_PPO: dict[str, Any] = {
 @contextlib.contextmanager
 def _our_learner(seed: int, device: str) -> Iterator[tuple[OnPolicyRunner, int]]:
     """Yield our runner, with its logs and checkpoints, and the number of iterations that it may take."""
-    info = Recipe(engine="planar", seed=seed).plan([RUN.obj], None, None, device != "cpu", {})
+    info = TrainingOptions(engine="planar", seed=seed).plan([RUN.obj], None, None, device != "cpu", {})
     with open_first_phase(info, [RUN.object_folder], device) as runner:
         yield runner, info.phases[0].iterations
 

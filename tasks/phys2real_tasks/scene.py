@@ -20,7 +20,7 @@ from isaaclab_newton.physics import NewtonCfg
 from numpy.typing import NDArray
 
 from phys2real.core.errors import InputError
-from phys2real.hardware.franka.usd import write_franka_usd
+from phys2real.objects.cell_usd import write_franka_usd
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import USD_FILE, PushObject, outline_digest, read_colliders
 from phys2real.objects.prism import prism_cells, prism_pieces

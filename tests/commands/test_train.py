@@ -15,7 +15,7 @@ from phys2real.commands.main import main
 from phys2real.commands.train import TrainConfig
 from phys2real.hardware.cell import EXAMPLE_CELL
 from phys2real.learning.checkpoint import read_checkpoint
-from phys2real.learning.recipe import Recipe
+from phys2real.learning.training_options import TrainingOptions
 from phys2real.objects.model import load_object
 from phys2real.runs.run import Run
 from phys2real.sim.engines import open_engine
@@ -176,7 +176,7 @@ def test_after_a_lack_of_memory_the_run_goes_on_with_fewer_environments(capfd, m
 
 def test_only_a_compact_object_on_a_cpu_gets_the_shorter_plan(tblock):
     def steps(obj, on_cuda=False, **options):
-        return Recipe(**options).plan([obj], None, None, on_cuda, {}).phases[0].rsl_rl["num_steps_per_env"]
+        return TrainingOptions(**options).plan([obj], None, None, on_cuda, {}).phases[0].rsl_rl["num_steps_per_env"]
 
     assert steps(tblock) == 6
     assert steps(load_object("hammer")) == steps(tblock, on_cuda=True) == steps(tblock, engine="isaaclab") == 12
@@ -184,7 +184,7 @@ def test_only_a_compact_object_on_a_cpu_gets_the_shorter_plan(tblock):
 
 def test_finishing_in_isaac_lab_is_short_but_fine_tuning_another_run_is_not(tblock):
     def iterations(parent):
-        phases = Recipe().plan([tblock], parent, None, True, {}).phases
+        phases = TrainingOptions().plan([tblock], parent, None, True, {}).phases
         return [phase.iterations for phase in phases if phase.name.endswith("-finetune")]
 
     assert (iterations(None), iterations(Run.open("tblock"))) == ([10, 10], [100, 100])

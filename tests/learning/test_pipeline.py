@@ -16,7 +16,7 @@ from phys2real.learning.distributed import packed
 from phys2real.learning.phases import TrainingDiverged, TrainingSession, open_phase
 from phys2real.learning.plan import plan_phases
 from phys2real.learning.ppo import MuonPPO
-from phys2real.learning.recipe import Recipe
+from phys2real.learning.training_options import TrainingOptions
 from phys2real.objects.model import find_object, load_object
 from phys2real.runs.info import RunInfo
 from phys2real.runs.run import Run
@@ -195,7 +195,7 @@ def test_the_baseline_keeps_the_teachers_environments_unless_it_is_what_did_not_
 def test_other_ranks_are_sent_each_object_of_a_run_of_several(tmp_path):
     folders = [find_object("tblock"), find_object("hammer")]
     objects = list(map(load_object, folders))
-    run = pipeline.create_run(tmp_path / "run", folders, Recipe().plan(objects, None, None, False, {}))
+    run = pipeline.create_run(tmp_path / "run", folders, TrainingOptions().plan(objects, None, None, False, {}))
     zipfile.ZipFile(io.BytesIO(packed(run))).extractall(tmp_path / "copy")
     assert list(map(load_object, Run.open(tmp_path / "copy", finished=False).trained_folders)) == objects
 

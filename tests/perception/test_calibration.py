@@ -46,7 +46,7 @@ def rigid(robot_from_tracker, object_from_marker):
 
 
 def worst_error(fit, sight, random):
-    locator = Locator(fit.robot_from_tracker, fit.object_from_marker, fit.table.height)
+    locator = Locator(fit.robot_from_tracker, fit.object_from_marker, fit.table_plane.height)
     poses = random.uniform((0.42, -0.3, -math.pi), (0.65, 0.3, math.pi), size=(12, 3))
     placements = [locator.place(sight(planar_transform(pose, 0.0))) for pose in poses]
     assert all(placement.is_plausible for placement in placements)
@@ -96,7 +96,7 @@ def test_a_rod_that_leans_into_the_object_is_allowed_for(cell, tblock):
         leaning.append(replace(touch, robot_from_tip=transform(tip + 0.004 * outward + (0, 0, 0.001), turn * UPRIGHT)))
     fit = fit_touches(leaning, spots, tblock, cell.pusher)
     assert fit.gaps == pytest.approx(upright.gaps, abs=2e-4)
-    assert fit.table.height == pytest.approx(upright.table.height, abs=1e-4)
+    assert fit.table_plane.height == pytest.approx(upright.table_plane.height, abs=1e-4)
 
 
 def replay(touches):
@@ -159,7 +159,7 @@ def test_a_camera_is_calibrated_and_then_locates_the_object_on_the_table_plane(c
     distance, degrees = worst_error(fit, sight, random)
     assert fit.is_good
     assert (distance <= 0.002, degrees <= 1.0) == (True, True)
-    locator = Locator(fit.robot_from_tracker, fit.object_from_marker, fit.table.height)
+    locator = Locator(fit.robot_from_tracker, fit.object_from_marker, fit.table_plane.height)
     assert not locator.place(sight(planar_transform((0.5, 0.0, 0.0), 0.15))).is_plausible
 
 

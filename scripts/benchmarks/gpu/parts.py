@@ -32,7 +32,7 @@ from benchmarks.speed import (
 from phys2real.core.processes import start_warp_quietly
 from phys2real.learning.phases import PhaseRunner
 from phys2real.learning.plan import default_num_envs
-from phys2real.learning.recipe import Recipe
+from phys2real.learning.training_options import TrainingOptions
 from phys2real.objects.shapes import GeneratedShapes
 from phys2real.sim.cuda_graphs import STARTING_CALLS
 from phys2real.sim.devices import choose_device, is_out_of_memory
@@ -95,7 +95,7 @@ def graphs(device: str) -> Figures:
 def _first_phase(num_envs: int, device: str, on_shapes: bool = False) -> contextlib.AbstractContextManager[PhaseRunner]:
     """The teacher's first phase, on the T-block or on generated shapes."""
     objects, folders = ([], []) if on_shapes else ([RUN.obj], [RUN.object_folder])
-    info = Recipe(engine="planar", num_envs=num_envs).plan(objects, None, None, on_cuda=True, versions={})
+    info = TrainingOptions(engine="planar", num_envs=num_envs).plan(objects, None, None, on_cuda=True, versions={})
     return open_first_phase(info, folders, device)
 
 

@@ -91,7 +91,7 @@ class CalibrateConfig(CommandConfig):
             content["rod"] = content["pusher"]  # the key that earlier releases printed
             print_json(stdout, {**content, "rms_residual": rms, "calibration": str(out)})
         else:
-            height, (slope_x, slope_y) = calibration.table
+            height, (slope_x, slope_y) = calibration.table_plane
             print(
                 f"{'Simulated. ' if simulated else ''}{measured}: "
                 f"{1000 * rms:.2f} mm RMS, {1000 * np.abs(calibration.residuals).max():.2f} mm at most.\n"

@@ -45,7 +45,7 @@ class FitConfig(CommandConfig):
         require_new_file(self.out)
         require_mass(self.mass)
 
-        from phys2real.estimation.system_id.attempts import object_doubt
+        from phys2real.estimation.system_id.attempts import object_mismatch
         from phys2real.estimation.system_id.fitting import fit
         from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
@@ -63,13 +63,13 @@ class FitConfig(CommandConfig):
         if setup.run is not None and not twin.predicts_worse:
             next_step = f"phys2real {shlex.join(self._training_command(setup.run))}"
         printed = warnings
-        if doubt := object_doubt(attempts, setup):
-            summary = f"{doubt.summary} {summary}"
-            next_step = f"{doubt.next_step} If all that is right: {next_step}" if next_step else doubt.next_step
-            if doubt.is_general and fit_warnings and not self.json:  # their advice would not fix a wrong object
+        if mismatch := object_mismatch(attempts, setup):
+            summary = f"{mismatch.summary} {summary}"
+            next_step = f"{mismatch.next_step} If all that is right: {next_step}" if next_step else mismatch.next_step
+            if mismatch.is_general and fit_warnings and not self.json:  # their advice would not fix a wrong object
                 held_back = counted(len(fit_warnings), "more warning")
                 printed = [*log_warnings, f"If the object is right, see {held_back} about the fit with --json."]
-            printed = doubt.not_in_summary(printed)
+            printed = mismatch.not_in_summary(printed)
         out = console(None if self.json else stdout)
         print_answer(out, summary)
         if not self.json:

@@ -35,7 +35,7 @@ class Imitated:
     method: str
     imitation: Imitation
     warnings: tuple[str, ...] = ()
-    """Doubts about the demonstrations, and what was left out of them."""
+    """Warnings about the demonstrations, and what was left out of them."""
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -100,13 +100,13 @@ class ImitateConfig(CommandConfig):
         warnings = [warning for log in read_logs for warning in log.warnings]
         _print_warnings(warnings)
         demonstrations = demonstrations_of(corrected, base.settings.period)
-        doubts = _doubts([log for log in read_logs if not files[log.path]], setup)
+        of_demonstrations = _object_warnings([log for log in read_logs if not files[log.path]], setup)
         if left_out := len(episodes) - len(demonstrations):
-            doubts.append(f"{left_out} episode(s) are left out, since the object does not move in them.")
-        _print_warnings(doubts)
+            of_demonstrations.append(f"{left_out} episode(s) are left out, since the object does not move in them.")
+        _print_warnings(of_demonstrations)
 
         imitation = imitate_into(self.out, base, self.method, demonstrations, self.steps, self.seed)
-        return Imitated(self.out, self.method, imitation, (*warnings, *doubts))
+        return Imitated(self.out, self.method, imitation, (*warnings, *of_demonstrations))
 
     def main(self, stdout: TextIO) -> None:
         imitated = self.imitate()
@@ -130,12 +130,12 @@ def _print_warnings(warnings: Sequence[str]) -> None:
         note(f"--json lists {len(warnings) - _MOST_PRINTED_WARNINGS:,} more warning(s).")
 
 
-def _doubts(logs: Sequence[Log], setup: "TrainingSetup") -> list[str]:
+def _object_warnings(logs: Sequence[Log], setup: "TrainingSetup") -> list[str]:
     """A warning for each checked log whose pushes do not meet the outline of the setup's object."""
-    from phys2real.estimation.system_id.analysis import doubts_about_object
+    from phys2real.estimation.system_id.analysis import wrong_object_warnings
 
     checked = logs[:: max(1, math.ceil(len(logs) / _MOST_CHECKED_LOGS))]
-    return [doubt for log in checked for doubt in doubts_about_object(log.path, log.episodes, setup)]
+    return [each for log in checked for each in wrong_object_warnings(log.path, log.episodes, setup)]
 
 
 def _log_files(logs: Sequence[Path], obj: PushObject) -> dict[Path, bool]:

@@ -22,7 +22,7 @@ from phys2real.core.terminal import Progress, note
 from phys2real.estimation.system_id.twin import read_twin
 from phys2real.evaluation.options import ISAAC_LAB_START
 from phys2real.learning.distributed import Rank, following
-from phys2real.learning.recipe import UNFINISHED_FILE, CellChanges, Recipe
+from phys2real.learning.training_options import UNFINISHED_FILE, CellChanges, TrainingOptions
 from phys2real.objects.model import PushObject, load_object, require_usd
 from phys2real.objects.shapes import find_objects, generate_shape
 from phys2real.runs.info import Engine, Phase
@@ -81,7 +81,7 @@ class Trained:
 
 
 @dataclass(frozen=True)
-class TrainConfig(Recipe, CommandConfig):
+class TrainConfig(TrainingOptions, CommandConfig):
     """Train the policy, its adaptation ensemble and the baseline, then evaluate them and write a report."""
 
     LISTED_FIRST = (

@@ -46,15 +46,15 @@ class Record(BaseModel):
         """The content of a file of this format `version`, as today's format has it. New fields may rely on defaults."""
         return content
 
-    def doubts(self) -> Iterator[str]:
+    def plausibility_warnings(self) -> Iterator[str]:
         """Yield a warning, with its remedy, for each value that is valid but implausible, such as a mass in grams."""
         yield from ()
 
 
-def warn_of_doubts(path: Path, record: Record) -> None:
-    """Log a warning for each of the `doubts` of a record from this file."""
-    for doubt in record.doubts():
-        _log.warning("Warning: in %s, %s", path, doubt)
+def warn_if_implausible(path: Path, record: Record) -> None:
+    """Log each of the `plausibility_warnings` of a record from this file."""
+    for warning in record.plausibility_warnings():
+        _log.warning("Warning: in %s, %s", path, warning)
 
 
 def as_text(raw: bytes) -> str:
@@ -187,7 +187,7 @@ def read_record[R: Record](path: Path, kind: type[R], remedy: str) -> R:
         record = kind.model_validate(kind.migrated(content, version))
     except ValidationError as error:
         raise InputError(f"{path} is damaged ({first_problem(error)}). {remedy}") from None
-    warn_of_doubts(path, record)
+    warn_if_implausible(path, record)
     return record
 
 

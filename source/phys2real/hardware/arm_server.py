@@ -40,7 +40,9 @@ class ArmServer:
         self.cell = request.cell
         """The same, with the obstacles and the table's edge that a depth camera has seen since the last pre-flight."""
         self.calibration = request.calibration
-        self.table = TablePlane(self.cell.table_height) if request.calibration is None else request.calibration.table
+        self.table_plane = (
+            TablePlane(self.cell.table_height) if request.calibration is None else request.calibration.table_plane
+        )
         self.stated_object = request.obj
         """The object as the policy's process described it. None until a depth camera has seen an unknown one."""
         self.tare: Array = np.zeros(3)
@@ -81,7 +83,7 @@ class ArmServer:
     @property
     def tip_height(self) -> float:
         """The height of the pusher's tip above the table, at the last tick [m]."""
-        return float(self.state.tip[2]) - self.table.height_at(self.state.tip)
+        return float(self.state.tip[2]) - self.table_plane.height_at(self.state.tip)
 
     @property
     def camera(self) -> DepthTracker:

@@ -69,13 +69,13 @@ def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, fla
 
         fit = TouchGuide(cell, obj, arm.measure, None if simulator is None else simulated_operator).calibrate()
 
-    _warn_of_table_height(fit.table, cell)
+    _warn_of_table_height(fit.table_plane, cell)
     return make_calibration(
         cell,
         obj,
         fit.robot_from_tracker,
         fit.object_from_marker,
-        table=fit.table,
+        table=fit.table_plane,
         residuals=fit.gaps.tolist(),
         simulated=is_simulated(robot),
     )
@@ -107,13 +107,13 @@ def calibrate_camera(robot: str, cell: Cell, seed: int, flaws: Flaws) -> Calibra
             stills = arm.show_pusher(lambda showing: progress.show("poses", showing.done, showing.total))
 
     fit = fit_camera(stills, cell)
-    _warn_of_table_height(fit.table, cell)
+    _warn_of_table_height(fit.table_plane, cell)
     return make_calibration(
         cell,
         None,
         fit.robot_from_camera,
         np.eye(4),
-        table=fit.table,
+        table=fit.table_plane,
         residuals=fit.offsets.tolist(),
         simulated=is_simulated(robot),
     )
@@ -214,7 +214,7 @@ class TouchGuide:
         repeats = 0
         while True:
             fit = fit_touches(touches, spots, self._obj, self._cell.pusher)
-            if max(map(abs, fit.table.slope)) > MAX_SLOPE:
+            if max(map(abs, fit.table_plane.slope)) > MAX_SLOPE:
                 raise Phys2RealError(
                     f"The touches say that the table slopes by more than {math.degrees(MAX_SLOPE):.0f}°. Nothing was "
                     "saved. Level it, and rest the tip on it at every touch."

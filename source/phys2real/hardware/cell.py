@@ -12,7 +12,7 @@ import shapely
 from pydantic import Field, ValidationError, model_validator
 
 from phys2real.core.errors import InputError
-from phys2real.core.files import Record, first_problem, read_toml, remedy_for, warn_of_doubts
+from phys2real.core.files import Record, first_problem, read_toml, remedy_for, warn_if_implausible
 from phys2real.geometry.arrays import Point, Vector3
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
@@ -184,5 +184,5 @@ def read_cell(path: Path) -> Cell:
     shape = cell.pusher.shape
     if shape.is_fixed and "radius" in content.get("pusher", ()):  # most likely it is left over from a rod
         raise InputError(f"{path} gives a radius for {shape.description}, whose size is fixed. Leave it out.")
-    warn_of_doubts(path, cell.tracker)
+    warn_if_implausible(path, cell.tracker)
     return cell

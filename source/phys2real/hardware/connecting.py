@@ -138,7 +138,7 @@ def _depth_tracker(
         camera = partial(SimulatedCamera, (feed.address, feed.port), cell, on_table)
     calibrated = None
     if calibration is not None:
-        calibrated = CalibratedCamera(np.array(calibration.robot_from_tracker), calibration.table, cell.pusher)
+        calibrated = CalibratedCamera(np.array(calibration.robot_from_tracker), calibration.table_plane, cell.pusher)
     point = None if tracked.point is None else np.array(tracked.point)
     region = cell.workspace.region.buffer(SEARCH_MARGIN)
     pipeline = partial(DepthPipeline, calibrated, region, tracked.surface, point, in_lock_step=feed is not None)

@@ -120,7 +120,7 @@ class TrialRunner:
                 self._log.write(here.tip)
                 self._send_status("waiting", tick.tracked_pose, wants_target=False)
             try:
-                legs = plan_approach(server.cell, server.table, server.obj, start, *here)
+                legs = plan_approach(server.cell, server.table_plane, server.obj, start, *here)
             except InputError as error:
                 raise Stop("no_route", str(error)) from None
             if all(self._follow_leg(leg) for leg in legs):
@@ -151,7 +151,7 @@ class TrialRunner:
     def _push(self) -> None:
         request = self._request
         cell = self._server.cell
-        table = self._server.table
+        table = self._server.table_plane
         set_point = SetPoint(self._last_command.tip[:2], cell.workspace, cell.limits)
         self._pushing_began = self._server.state.time
         self._log.begin_pushing()

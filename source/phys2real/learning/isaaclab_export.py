@@ -29,7 +29,7 @@ from phys2real.learning.isaaclab_logs import (
     task_of,
 )
 from phys2real.learning.onnx_export import check_observations
-from phys2real.learning.recipe import folder_names
+from phys2real.learning.training_options import folder_names
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.shapes import generate_shape
 from phys2real.runs.info import Learner, Phase, RunInfo

@@ -128,7 +128,7 @@ class PushObject(Record):
             raise ValueError("every centre of mass must lie inside the support, or the object tips over")
         return self
 
-    def doubts(self) -> Iterator[str]:
+    def plausibility_warnings(self) -> Iterator[str]:
         if not MIN_MASS <= self.mass <= MAX_MASS:
             yield f"mass is {self.mass:g}. Give kilograms."
         shortest, longest = POSSIBLE_LENGTH

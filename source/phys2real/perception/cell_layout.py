@@ -95,7 +95,7 @@ class TagSettings(Record):
             raise ValueError("distortion must hold 4, 5, 8, 12 or 14 numbers, as OpenCV gives them")
         return self
 
-    def doubts(self) -> Iterator[str]:
+    def plausibility_warnings(self) -> Iterator[str]:
         if self.intrinsics is not None:
             fx, fy, cx, cy = self.intrinsics
             width, height = self.resolution

@@ -10,7 +10,7 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, Positiv
 from phys2real.core.files import Record
 from phys2real.core.migrations import run_info_from_format_1
 from phys2real.objects.pusher import Pusher
-from phys2real.task.file import TaskFile, task_doubts, task_mistakes
+from phys2real.task.file import TaskFile, task_mistakes, task_warnings
 from phys2real.task.scene import GoalYaw
 from phys2real.task.settings import TaskSettings
 from phys2real.task.surroundings import Obstacles, TablePolygon
@@ -121,8 +121,8 @@ class RunInfo(Record):
     def migrated(cls, content: dict[str, Any], version: int) -> dict[str, Any]:
         return run_info_from_format_1(content) if version == 1 else content
 
-    def doubts(self) -> Iterator[str]:
-        for problem in (*task_mistakes(self.task), *task_doubts(self.task)):
+    def plausibility_warnings(self) -> Iterator[str]:
+        for problem in (*task_mistakes(self.task), *task_warnings(self.task)):
             yield f"{problem}. If you edited the file, restore it."
 
     @property

@@ -172,8 +172,8 @@ def read_task(path: Path, base: TaskFile, overrides: dict[str, Any] | None = Non
         raise InputError(f"{path} is not a usable task file ({first_problem(error)}). {remedy}") from None
     for mistake in task_mistakes(task):
         raise InputError(f"{path} is not a usable task file ({mistake}). See {EXAMPLE_TASK}.")
-    for doubt in task_doubts(task):
-        _log.warning("Warning: in %s, %s.", path, doubt)
+    for warning in task_warnings(task):
+        _log.warning("Warning: in %s, %s.", path, warning)
     return task
 
 
@@ -230,7 +230,7 @@ def _mistakes_in_trial(task: TaskFile) -> Iterator[str]:
         yield "trial.seconds is less than one control period; allow more time"
 
 
-def task_doubts(task: TaskFile) -> Iterator[str]:
+def task_warnings(task: TaskFile) -> Iterator[str]:
     """Yield each value that is usable but unlikely to be meant, as a clause for a warning."""
     settings = task.settings
     factors = {f"rewards.{name}": weight for name, weight in settings.rewards.items()}

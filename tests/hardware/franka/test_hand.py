@@ -26,11 +26,11 @@ from phys2real.hardware.calibration import TouchGuide, places
 from phys2real.hardware.cell import EXAMPLE_CELL, Cell, read_cell
 from phys2real.hardware.compatibility import check_pushable, fit_cell
 from phys2real.hardware.franka.driver import read_finger_opening
-from phys2real.hardware.franka.usd import write_franka_usd
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, true_calibration
+from phys2real.objects.cell_usd import write_franka_usd
 from phys2real.objects.model import USD_FILE, find_object, read_colliders
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.perception.calibration.file import read_calibration
@@ -205,12 +205,12 @@ def test_touches_with_the_hand_turned_and_leaning_any_way_locate_the_object(surf
 
     fit = fit_touches(touches, np.tile(spots, (4, 1)), obj, HAND)
     assert fit.is_good
-    locator = Locator(fit.robot_from_tracker, fit.object_from_marker, fit.table.height)
+    locator = Locator(fit.robot_from_tracker, fit.object_from_marker, fit.table_plane.height)
     for pose in random.uniform((0.42, -0.3, -math.pi), (0.65, 0.3, math.pi), size=(12, 3)):
         distance, angle = pose_error(locator.place(sight(pose)).pose, pose)
         assert distance <= 0.002
         assert math.degrees(angle) <= 0.5
-    assert fit.table.height == pytest.approx(0.0, abs=0.0005)
+    assert fit.table_plane.height == pytest.approx(0.0, abs=0.0005)
     assert not fit_touches(touches, np.tile(spots, (4, 1)), obj, Pusher(radius=HAND.radius)).is_good
 
 

@@ -102,8 +102,8 @@ def test_a_camera_at_another_place_over_a_sloping_table_is_calibrated(kind):
     fit = fit_camera([(still(renderer, arm, joints), joints) for joints in shown_postures()], example_cell(pusher))
     error = np.linalg.inv(camera) @ fit.robot_from_camera
     assert np.linalg.norm(error[:3, 3]) < 0.002 and Rotation.from_matrix(error[:3, :3]).magnitude() < math.radians(0.3)
-    assert fit.table.height == pytest.approx(table.height, abs=0.0015)
-    assert fit.table.slope == pytest.approx(table.slope, abs=0.005)
+    assert fit.table_plane.height == pytest.approx(table.height, abs=0.0015)
+    assert fit.table_plane.slope == pytest.approx(table.slope, abs=0.005)
 
 
 def test_a_level_camera_before_a_wall_is_calibrated_on_the_table(studio):
@@ -118,7 +118,7 @@ def test_a_level_camera_before_a_wall_is_calibrated_on_the_table(studio):
     ]
     fit = fit_camera(stills, DEFAULT_CELL)
     assert fit.robot_from_camera == pytest.approx(camera, abs=0.006)
-    assert fit.table.height == pytest.approx(0.0, abs=0.002)
+    assert fit.table_plane.height == pytest.approx(0.0, abs=0.002)
 
 
 def test_a_camera_that_does_not_see_the_rod_is_not_calibrated(studio):

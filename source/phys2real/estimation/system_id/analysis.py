@@ -219,7 +219,7 @@ def objection_to_object(episodes: Sequence[Episode], setup: TrainingSetup) -> st
     return None
 
 
-def _doubt(path: Path, objection: str) -> str:
+def _mismatch_sentence(path: Path, objection: str) -> str:
     return (
         f"{path} may be a log of another object, or of this one in another frame: {objection}. "
         "If so, the other results are not valid."
@@ -228,11 +228,11 @@ def _doubt(path: Path, objection: str) -> str:
 
 def object_warning(path: Path, objection: str) -> str:
     """The warning for a log that has this `objection_to_object`."""
-    return f"{_doubt(path, objection)} Check the run, {_ALSO_TO_CHECK}."
+    return f"{_mismatch_sentence(path, objection)} Check the run, {_ALSO_TO_CHECK}."
 
 
 @dataclass(frozen=True)
-class ObjectDoubt:
+class ObjectMismatch:
     """The logs that may be of another object, with the sentences that `diagnose` and `fit` open and close with."""
 
     name: str
@@ -250,7 +250,7 @@ class ObjectDoubt:
     @property
     def summary(self) -> str:
         if self.logs == 1:
-            return _doubt(*next(iter(self.objections.items())))
+            return _mismatch_sentence(*next(iter(self.objections.items())))
         return (
             f"{len(self.objections):,} of the {self.logs:,} logs may be of another object than {self.name}, or of it "
             f"in another frame. If so, the other results {'are not valid' if self.is_general else 'may be off'}."
@@ -266,7 +266,7 @@ class ObjectDoubt:
         return [warning for warning in warnings if not warning.startswith(self.summary)]
 
 
-def doubts_about_object(path: Path, episodes: Sequence[Episode], setup: TrainingSetup) -> Iterator[str]:
+def wrong_object_warnings(path: Path, episodes: Sequence[Episode], setup: TrainingSetup) -> Iterator[str]:
     """Yield a warning if a log's pushes do not meet the outline of the setup's object.
 
     Args:

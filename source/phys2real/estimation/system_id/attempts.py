@@ -11,7 +11,7 @@ from pathlib import Path
 from phys2real.core.episode import Episode, rows_before_holes
 from phys2real.core.logs.reading import Log, read_log
 from phys2real.core.stops import outcome_in_words
-from phys2real.estimation.system_id.analysis import ObjectDoubt, object_warning, objection_to_object
+from phys2real.estimation.system_id.analysis import ObjectMismatch, object_warning, objection_to_object
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.geometry.poses import Pose, within
 
@@ -106,12 +106,15 @@ def attempts_in_log(name: str, path: Path, setup: TrainingSetup) -> tuple[list[A
     if log.is_cut and not last.success and not last.stop:
         attempts[-1] = replace(last, success=None)
     objection = objection_to_object(log.episodes, setup)
-    doubts = [object_warning(path, objection)] if objection else []
-    return [replace(each, objection=objection, unusable=log.unusable) for each in attempts], [*doubts, *_warnings(log)]
+    wrong_object = [object_warning(path, objection)] if objection else []
+    return [replace(each, objection=objection, unusable=log.unusable) for each in attempts], [
+        *wrong_object,
+        *_warnings(log),
+    ]
 
 
-def object_doubt(attempts: Sequence[Attempt], setup: TrainingSetup) -> ObjectDoubt | None:
+def object_mismatch(attempts: Sequence[Attempt], setup: TrainingSetup) -> ObjectMismatch | None:
     """Which of the attempts' logs may be of another object than the setup's. None if none of them seems to be."""
     objections = {attempt.log: attempt.objection for attempt in attempts if attempt.objection}
     logs = len({attempt.log for attempt in attempts})
-    return ObjectDoubt(setup.obj.name, objections, logs) if objections else None
+    return ObjectMismatch(setup.obj.name, objections, logs) if objections else None

@@ -12,8 +12,8 @@ from typing import Any
 
 from phys2real.core.stops import endings_in_words, failures_in_words
 from phys2real.core.text import all_of, listed
-from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, ObjectDoubt, analyse
-from phys2real.estimation.system_id.attempts import ORDINARY_STOPS, Attempt, object_doubt
+from phys2real.estimation.system_id.analysis import MIXED_WARNING, Analysis, ObjectMismatch, analyse
+from phys2real.estimation.system_id.attempts import ORDINARY_STOPS, Attempt, object_mismatch
 from phys2real.estimation.system_id.checks import COLUMNS_OF, compare_with_training
 from phys2real.estimation.system_id.measurement import CausalRank, Gap, Measurement, first_cause
 from phys2real.estimation.system_id.training_setup import TrainingSetup
@@ -76,15 +76,15 @@ class Diagnosis:
     warnings: list[str]
 
     @property
-    def doubt(self) -> ObjectDoubt | None:
+    def mismatch(self) -> ObjectMismatch | None:
         """The logs that may be of another object, if there are any."""
-        return object_doubt([trial.attempt for trial in self.trials], self.setup)
+        return object_mismatch([trial.attempt for trial in self.trials], self.setup)
 
     @property
     def further_warnings(self) -> list[str]:
         """The warnings that `summary` does not give."""
-        doubt = self.doubt
-        return doubt.not_in_summary(self.warnings) if doubt else self.warnings
+        mismatch = self.mismatch
+        return mismatch.not_in_summary(self.warnings) if mismatch else self.warnings
 
     @property
     def failed(self) -> list[AttemptDiagnosis]:
@@ -185,8 +185,8 @@ class Diagnosis:
     @property
     def next_step(self) -> str:
         remedy = self._remedy()
-        if doubt := self.doubt:
-            return f"{doubt.next_step} If all that is right: {remedy}" if self.cause else doubt.next_step
+        if mismatch := self.mismatch:
+            return f"{mismatch.next_step} If all that is right: {remedy}" if self.cause else mismatch.next_step
         return remedy
 
     def _remedy(self) -> str:
@@ -218,10 +218,10 @@ class Diagnosis:
         else:
             where = "" if cause in self.measurements else "in the failures alone, "
             verdict = f"The likeliest sim-to-real gap is {_GAP_WORDS[cause.gap]}: {where}{cause}."
-        doubt = self.doubt
-        if doubt is None:
+        mismatch = self.mismatch
+        if mismatch is None:
             return f"{self._tally()} {verdict}"
-        return f"{doubt.summary} {self._tally()} If the object is right, {verdict[0].lower()}{verdict[1:]}"
+        return f"{mismatch.summary} {self._tally()} If the object is right, {verdict[0].lower()}{verdict[1:]}"
 
     def _tally(self) -> str:
         pushed = self.setup.obj.name

@@ -230,7 +230,7 @@ def _jumps(episode: Episode, rows: np.ndarray, clock: Array, setup: TrainingSetu
         yield _jump(clock[rows[index + 1]], motions[index])
 
 
-def _doubts(episode: Episode, clock: Array) -> Iterator[TrackerFault]:
+def _low_confidences(episode: Episode, clock: Array) -> Iterator[TrackerFault]:
     """A fault for each spell in which the tracker stated a low confidence."""
     if episode.confidence is None:
         return
@@ -248,7 +248,7 @@ def track_episode(episode: Episode, setup: TrainingSetup) -> tuple[PoseTrack, li
     """The episode's track, and those of the tracker's faults that show before any alignment."""
     rows = _fresh_rows(episode, setup)
     clock = monotonic_clock(episode)
-    faults = [*_doubts(episode, clock), *_losses(episode, rows, clock), *_jumps(episode, rows, clock, setup)]
+    faults = [*_low_confidences(episode, clock), *_losses(episode, rows, clock), *_jumps(episode, rows, clock, setup)]
     stop = episode.stop
     if stop is not None and stop.reason in _FAULT_OF_STOP:
         time = stop.time - float(episode.t.min())

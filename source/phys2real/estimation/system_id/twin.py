@@ -156,7 +156,7 @@ class Twin(Record):
                 raise ValueError(f"{name} must be from {least:g} to {most:g}, in metres, radians or seconds")
         return self
 
-    def doubts(self) -> Iterator[str]:
+    def plausibility_warnings(self) -> Iterator[str]:
         if not all(failure.is_plausible for failure in self.failures):
             yield "one of the failures is in another unit. Give metres and radians."
 

@@ -323,8 +323,8 @@ def import_mesh(
     if (coloured := coloured_copy(solid, path, from_file)) is not None:
         write_whole(folder / COLOURED_FILE, export_ply(coloured))
     hazard = find_hazard(obj, folder, Pusher())
-    size_doubts = size_cautions(obj, hull.extents, solid.volume, scale)
-    warnings = [*size_doubts, *warnings, *pushing_cautions(obj, hazard, bool(size_doubts))]
+    size_warnings = size_cautions(obj, hull.extents, solid.volume, scale)
+    warnings = [*size_warnings, *warnings, *pushing_cautions(obj, hazard, bool(size_warnings))]
     advised = hazard.import_options if hazard else ()
     x, y, z = hull.extents.round(6).tolist()
     return Imported(obj, (x, y, z), bool(solid.is_watertight), unit_note, pose_note, warnings, advised)

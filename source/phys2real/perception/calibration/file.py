@@ -65,11 +65,11 @@ class Calibration(Record):
         return rod_as_pusher(content)
 
     @property
-    def table(self) -> TablePlane:
+    def table_plane(self) -> TablePlane:
         """The measured plane of the table."""
         return TablePlane(self.table_height, self.table_slope)
 
-    def doubts(self) -> Iterator[str]:
+    def plausibility_warnings(self) -> Iterator[str]:
         for name, farthest in (("robot_from_tracker", _FARTHEST_TRACKER), ("object_from_marker", _FARTHEST_MARKER)):
             shift = np.linalg.norm(np.array(getattr(self, name))[:3, 3])
             if shift > farthest:

@@ -61,7 +61,7 @@ class TouchFit:
 
     robot_from_tracker: Array
     object_from_marker: Array
-    table: TablePlane
+    table_plane: TablePlane
     table_errors: Array
     """(touches,): the height of the pusher's lowest point above the fitted table."""
     gaps: Array
@@ -186,7 +186,7 @@ def fit_touches(touches: Sequence[Touch], spots: Array, obj: PushObject, pusher:
     return TouchFit(
         robot_from_tracker=fitted.robot_from_tracker,
         object_from_marker=fitted.object_from_marker,
-        table=table,
+        table_plane=table,
         table_errors=footprints.table_heights - [table.height_at(foot) for foot in feet],
         gaps=left_over.gap,
         slips=np.linalg.norm(left_over.slip, axis=1),

@@ -126,7 +126,7 @@ class HandEyeFit(NamedTuple):
 
     robot_from_camera: Array
     """The camera's pose (4, 4) in the base frame."""
-    table: TablePlane
+    table_plane: TablePlane
     offsets: Array
     """For each pose at which the pusher was seen, the remaining error of its position [m]."""
 
@@ -141,14 +141,14 @@ def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: CellLayout) -> 
     tips = [tip_pose(joints, cell.pusher) for _, joints in stills]
     table_from_camera, robot_from_camera = _table_under_rod(frames, tips, cell.table_height)
     for _ in range(2):  # the second round picks its points from a better pose
-        sightings = [
+        detections = [
             PusherPoints(frame, cell.pusher, tip, robot_from_camera) for frame, tip in zip(frames, tips, strict=True)
         ]
-        sightings = [each for each in sightings if each.offset(robot_from_camera) is not None]
-        _require_enough(len(sightings), len(frames))
-        robot_from_camera = _refined(sightings, robot_from_camera)
+        detections = [each for each in detections if each.offset(robot_from_camera) is not None]
+        _require_enough(len(detections), len(frames))
+        robot_from_camera = _refined(detections, robot_from_camera)
 
-    shifts = [each.offset(robot_from_camera) for each in sightings]
+    shifts = [each.offset(robot_from_camera) for each in detections]
     offsets = np.array([math.inf if shift is None else math.hypot(*shift) for shift in shifts])
     if offsets.max() > MAX_FIT_ERROR:
         raise Phys2RealError(
@@ -207,7 +207,7 @@ def _rough_pose(frames: Sequence[DepthFrame], tips: Sequence[Array], table_from_
         del pairs[int(errors.argmax())]
 
 
-def _refined(sightings: Sequence[PusherPoints], robot_from_camera: Array) -> Array:
+def _refined(detections: Sequence[PusherPoints], robot_from_camera: Array) -> Array:
     """The camera's pose (4, 4) that minimises the robust distance of the points from the pusher."""
 
     def adjusted(change: Array) -> Array:
@@ -215,7 +215,7 @@ def _refined(sightings: Sequence[PusherPoints], robot_from_camera: Array) -> Arr
 
     def residuals(change: Array) -> Array:
         pose = adjusted(change)
-        return np.concatenate([each.residuals(pose) for each in sightings])
+        return np.concatenate([each.residuals(pose) for each in detections])
 
     change = least_squares(residuals, np.zeros(6), loss="soft_l1", f_scale=0.001, x_scale=0.01).x
     return adjusted(least_squares(residuals, change, loss="cauchy", f_scale=0.0015, x_scale=0.01).x)
@@ -294,8 +294,8 @@ class CalibratedCamera:
                 f"{_REMEDY}"
             )
 
-        sighting = PusherPoints(frame, self.pusher, tip_pose(joints, self.pusher), self.robot_from_camera)
-        offset = sighting.offset(self.robot_from_camera)
+        detection = PusherPoints(frame, self.pusher, tip_pose(joints, self.pusher), self.robot_from_camera)
+        offset = detection.offset(self.robot_from_camera)
         if offset is None:
             raise InputError(
                 "The camera does not see the pusher where the arm says it is. Guide it into clear view, and wrap a "

@@ -55,7 +55,7 @@ def _iterations_option(phases: str, name: str) -> Any:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe(Options):
+class TrainingOptions(Options):
     """What is trained, and for how long. An option that was left out is None, so that a stored run can supply it."""
 
     engine: Literal["auto", "planar", "isaaclab"] | None = option(
@@ -109,7 +109,7 @@ class Recipe(Options):
     def options(self, cell: CellChanges | None = None) -> dict[str, str]:
         """The options that were given, as the command spells them. Files and the parent are kept by name."""
         options = {}
-        for name, value in self._given(*(field.name for field in fields(Recipe))).items():
+        for name, value in self._given(*(field.name for field in fields(TrainingOptions))).items():
             if name == "parent":
                 options["--from"] = value.resolve().name
             else:
