@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from depth_scenes import Studio
 from disc_pusher import DISC
 
 from phys2real import InputError
@@ -60,11 +59,6 @@ def test_the_simulated_cells_payload_is_the_shapes():
     disc = Pusher(kind="disc")
     payload = example_cell(disc).payload
     assert (payload.mass, payload.com) == (disc.shape.mass, disc.shape.com)
-
-
-def test_a_depth_camera_sees_the_disc_by_its_thin_shank():
-    studio = Studio(pusher=Pusher(kind="disc"))
-    assert "sees the pusher" in studio.camera.check(studio.capture().frame, studio.joints())
 
 
 def test_the_disc_goes_from_a_cell_file_to_a_push(capfd, tblock):

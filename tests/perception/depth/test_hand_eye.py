@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import trimesh
 from depth_scenes import Studio
+from disc_pusher import DISC
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
@@ -20,8 +21,9 @@ from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.rendering import NOISE, DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.fr3 import pushing_posture
-from phys2real.objects.pusher import Pusher
-from phys2real.perception.depth.hand_eye import fit_camera
+from phys2real.objects.pusher import SHAPES, Pusher
+from phys2real.perception.depth.arm import tip_pose
+from phys2real.perception.depth.hand_eye import PusherPoints, fit_camera
 from phys2real.perception.depth.plane import find_table
 from phys2real.perception.frames import median_frame
 from phys2real.perception.observations import TablePlane
@@ -104,6 +106,17 @@ def test_a_camera_at_another_place_over_a_sloping_table_is_calibrated(kind):
     assert np.linalg.norm(error[:3, 3]) < 0.002 and Rotation.from_matrix(error[:3, :3]).magnitude() < math.radians(0.3)
     assert fit.table_plane.height == pytest.approx(table.height, abs=0.0015)
     assert fit.table_plane.slope == pytest.approx(table.slope, abs=0.005)
+
+
+def test_a_level_camera_sees_a_disc_by_its_thin_shank(monkeypatch):
+    """From the side, the shank fills a tenth of what a rod of the disc's radius would."""
+    monkeypatch.setitem(SHAPES, "disc", DISC)
+    pusher = Pusher(kind="disc", radius=0.05)
+    camera = transform((1.25, 0.0, 0.06), Rotation.from_euler("ZX", (90, -90), degrees=True))
+    joints = pushing_posture(np.array([0.6, 0.0]), 0.17)
+    frame = still(DepthRenderer(camera, TablePlane(0.0), 2), Studio(pusher=pusher).arm, joints)
+    offset = PusherPoints(frame, pusher, tip_pose(joints, pusher), camera).offset(camera)
+    assert offset == pytest.approx((0.0, 0.0), abs=0.003)
 
 
 def test_a_level_camera_before_a_wall_is_calibrated_on_the_table(studio):
