@@ -8,7 +8,9 @@ import math
 import os
 import resource
 import signal
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -171,8 +173,12 @@ def test_the_pusher_lands_beside_the_true_object_if_the_run_corrects_the_tracker
 @pytest.mark.long
 def test_a_policy_that_hangs_stops_the_arm_within_200_ms(push, simulated, tmp_path):
     def hang(status):
-        while status.time >= 0.4 and DeploymentFolder(tmp_path).trials()[0].stop == "unfinished":
-            simulated[1].truth()
+        """Give no answer until the arm's process has recorded a stop, or for a minute at most."""
+        for _ in range(300):
+            if status.time < 0.4 or DeploymentFolder(tmp_path).trials()[0].stop != "unfinished":
+                return
+            with suppress(subprocess.TimeoutExpired):
+                simulated[0].process.wait(0.2)
 
     trial, log, _ = push(policy=heading(-0.04, 0.0), show=hang)
     assert trial.stop == "policy_stalled"
