@@ -77,7 +77,7 @@ def container(checkout, tool):
         yield root, lambda *command, cwd, **options: call(*prefix, *command, cwd=root / cwd, env=environment, **options)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_images_steps_install_and_train_as_an_ordinary_user_without_a_home(container, tiny):
     root, run = container
     venv, project = root / "venv", root / "source/pyproject.toml"
