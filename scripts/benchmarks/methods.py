@@ -71,6 +71,8 @@ def suite_table(data: Path, work: Path) -> Rows:
     cells: dict[str, dict[str, str]] = {}
     for entry in suite.to_json()["suite"]:
         result, baseline = entry["result"], entry["against"]
+        if result is None:  # `diffusion` knows only the T-block
+            continue
         successes, time = str(result["successes"]), f"{result['time']:.1f} s"
         if baseline:
             time = _change(baseline["time"])

@@ -6,6 +6,7 @@ import pkgutil
 import re
 import tempfile
 import time
+import traceback
 from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import dataclass
 from pathlib import Path
@@ -119,7 +120,7 @@ class BenchmarkResults:
                 for job in as_completed(jobs):
                     name = jobs[job]
                     if error := job.exception():
-                        note(f"The table {name} failed: {error!r}")
+                        note(f"The table {name} failed:\n{''.join(traceback.format_exception(error))}")
                         failed.append(name)
                         continue
                     rows, seconds = job.result()
