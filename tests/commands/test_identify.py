@@ -78,9 +78,9 @@ def test_the_function_takes_one_log_and_a_belief_and_gives_what_the_command_prin
     }
 
 
-@pytest.mark.parametrize("count", [0, 2001])
-def test_no_logs_or_too_many_are_refused(count):
-    with pytest.raises(InputError, match="Give 1 to 2,000 push logs"):
+@pytest.mark.parametrize(("count", "remedy"), [(0, "and then the logs"), (2001, "Give 1 to 2,000 push logs")])
+def test_no_logs_or_too_many_are_refused(count, remedy):
+    with pytest.raises(InputError, match=remedy):
         phys2real.identify("tblock", ["log.csv"] * count)
 
 

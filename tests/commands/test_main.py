@@ -57,6 +57,7 @@ BAD_INPUT = [
     ("eval tblock hammer", "another object"),
     ("eval tblock RUN --sweep", "take one run"),
     ("eval --episodes 2", "Give 1 to"),
+    ("eval tblock --episode 2", "2. Perhaps you meant"),
     ("eval tblock --task notes/mine.txt", "as TOML"),
     ("eval LOG", "phys2real export"),
     ("deploy LOG --robot sim", "phys2real export"),

@@ -179,3 +179,8 @@ def test_a_force_in_an_unknown_unit_is_named_and_not_used(tmp_path, heading):
     log = with_force(tmp_path / "log.csv", heading)
     (warning,) = log.warnings
     assert log.episodes[0].force is None and heading in warning and "newtons" in warning
+
+
+def test_a_folder_in_place_of_a_log_is_answered_with_the_logs_to_give(tmp_path):
+    with pytest.raises(InputError, match=re.escape(f"{tmp_path}/trial-*.csv")):
+        identify("tblock", tmp_path)

@@ -199,3 +199,8 @@ def test_a_narrow_cell_is_warned_of_unless_the_policy_takes_any_workspace(caplog
 def test_a_table_in_the_wrong_place_is_told_where_to_go(read, text):
     with pytest.raises(InputError, match=r"above the(m all| first \[heading\])"):
         read(f"{EXAMPLE}\n{text}\n")
+
+
+def test_a_misspelt_tracker_is_answered_with_the_kinds(read):
+    with pytest.raises(InputError, match=r"'kind' must be one of .*'depth'.*, not 'dpeth'"):
+        read(EXAMPLE.replace('kind = "udp"', 'kind = "dpeth"'))

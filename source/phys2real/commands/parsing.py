@@ -84,7 +84,8 @@ def _warn_of_repeats(args: Sequence[str]) -> None:
 def _one_line(panel: str) -> str:
     """tyro's complaint as one line, without the box and the title that tyro draws around it."""
     _, *lines = re.sub(r"\x1b\[[0-9;]*m|\[/?bold\]", "", panel).strip().splitlines()
-    return " ".join(line.strip("│╰╯─ ") for line in lines).replace("Argument helptext:", "Expected:")
+    complaint = " ".join(line.strip("│╰╯─ ") for line in lines).replace("Argument helptext:", "Expected:")
+    return re.sub(r"\s+Perhaps you meant:", ". Perhaps you meant:", complaint)
 
 
 def _with_help_of_choice(complaint: str, command: str) -> str:

@@ -75,6 +75,9 @@ def first_problem(error: ValidationError) -> str:
         message = "there is no such key"
     elif problem["type"] == "union_tag_not_found":
         message = f"{problem['ctx']['discriminator']} is missing"
+    elif problem["type"] == "union_tag_invalid":
+        context = problem["ctx"]
+        message = f"{context['discriminator']} must be one of {context['expected_tags']}, not {context['tag']!r}"
     message = re.sub(r"(\d\.\d{4})\d{8,}", r"\1", message)  # a bound such as half of pi
     return f"{field}: {message}" if field else message
 

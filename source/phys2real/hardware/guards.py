@@ -144,7 +144,8 @@ class PoseMonitor:
                 f"The object tipped, by {math.degrees(self._tilt):.0f}° when last seen. Lay it on a broader side.",
             )
         if self._is_untracked:
-            raise Stop("untracked", f"The tracker does not see the object. {self._tracker.hint()}")
+            cause = "The tracker does not see the object. Something may hide it."
+            raise Stop("untracked", f"{cause} {self._tracker.hint()}")
         raise Stop(
             "implausible_pose",
             "The object seems tilted or off the table. Lay it flat; if it is, the tracker or the marker has moved, "

@@ -265,7 +265,7 @@ def test_bad_arguments_are_refused(cli, planted):
     log = planted()[0]
     Path("taken").mkdir()
     Path("taken/notes.txt").write_text("mine")
-    assert "Give 1 to" in cli("diagnose", "tblock", status=2)
+    assert "Name the object or the run first" in cli("diagnose", "tblock", status=2)
     assert "holds no push log" in cli("diagnose", "tblock", "taken", status=2)
     assert "is not a run" in cli("diagnose", "nothing", log, status=2)
     assert "already exists" in cli("diagnose", "tblock", log, "--out", "taken", status=2)

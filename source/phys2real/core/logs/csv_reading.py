@@ -153,6 +153,8 @@ def left_out(path: Path, lines: Sequence[int], why: str) -> list[str]:
 
 def _lines(path: Path) -> list[str]:
     """The file's lines. The last is empty if the file ends with a line break."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give the CSV logs in it, as in {path / 'trial-*.csv'}.")
     if not path.is_file():
         raise InputError(f"{path} is not a file. Give the paths of the CSV logs.")
     if path.stat().st_size > MAX_BYTES:

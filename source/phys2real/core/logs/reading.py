@@ -68,7 +68,9 @@ class Log:
 
 def require_log_count(count: int) -> None:
     """Refuse no logs at all, or more than `MAX_LOGS`."""
-    if not 1 <= count <= MAX_LOGS:
+    if not count:
+        raise InputError("No push log is given. Name the object or the run first, and then the logs.")
+    if count > MAX_LOGS:
         raise InputError(f"Give 1 to {MAX_LOGS:,} push logs, not {count:,}.")
 
 

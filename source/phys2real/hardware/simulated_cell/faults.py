@@ -88,6 +88,8 @@ Fault = Literal[
     jam                         the joints seize                                       target_to_arm
     dropout                     120 ms of the arm's states are lost                    loop_stalled
     reflex, button              the arm trips, or its stop button is pressed           reflex, user_stop
+
+With a depth camera, `untracked` holds a hand over the object, which the camera may first report as an `intrusion`.
 """
 USUAL_TABLE = ((-0.3, -1.1), (1.1, -1.1), (1.1, 1.1), (-0.3, 1.1))
 """The simulated table's corners [m], unless the cell or the task gives its own. No push can reach this edge."""
