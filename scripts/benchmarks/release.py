@@ -40,8 +40,9 @@ MAX_ROUNDS = 100
 
 def command_seconds(checkout: Path, arguments: tuple[str, ...]) -> float:
     """The wall time of `phys2real ARGUMENTS` with a checkout's code, in this environment and into a scratch folder."""
-    search_path = os.pathsep.join(str(checkout / folder) for folder in ("source", "tasks"))
     with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "phys2real_assets").symlink_to(checkout / "usd_assets")  # the name that it is installed under
+        search_path = os.pathsep.join([str(checkout / "source"), str(checkout / "tasks"), scratch])
         # -P keeps a package in the current folder from hiding the checkout's.
         command = [sys.executable, "-P", "-m", "phys2real", *arguments, "--out", str(Path(scratch, "out"))]
         began = time.perf_counter()
