@@ -3,20 +3,13 @@
 import tempfile
 from pathlib import Path
 
-from scipy import stats
-
 import phys2real
 from benchmarks.tables_of_results import SEED, Rows, rate
+from phys2real.evaluation.reports.listings import percent_change
+from phys2real.evaluation.statistics import SIGNIFICANCE, sign_test
 
 PAPER_METHODS = ("privileged", "dr", "vlm", "rma", "fused", "filter")
 SUITE_METHODS = ("dr", "privileged", "fused", "filter", "mpc", "diffusion")
-SIGNIFICANCE = 0.05
-
-
-def _change(ratio: tuple[float, float, float]) -> str:
-    """A ratio and its 95% interval as a change in percent, such as "-11 ± 3%"."""
-    mean, _, high = ratio
-    return f"{100 * (mean - 1):+.0f} ± {high - mean:.0%}"
 
 
 def paper_table(data: Path, work: Path) -> Rows:
@@ -46,7 +39,7 @@ def paper_table(data: Path, work: Path) -> Rows:
                     f"`{method}`",
                     rate(result["successes"], result["episodes"]),
                     f"{result['time']:.1f} s",
-                    _change(relative) if relative else "",
+                    percent_change(relative, 0) if relative else "",
                     on_franka.get((scenario, method), ""),
                 ]
             )
@@ -75,9 +68,8 @@ def suite_table(data: Path, work: Path) -> Rows:
             continue
         successes, time = str(result["successes"]), f"{result['time']:.1f} s"
         if baseline:
-            time = _change(baseline["time"])
-            changed = baseline["gained"] + baseline["lost"]
-            if changed and stats.binomtest(baseline["gained"], changed).pvalue < SIGNIFICANCE:
+            time = percent_change(baseline["time"], 0)
+            if sign_test(baseline["gained"], baseline["lost"], SIGNIFICANCE):
                 successes = f"**{successes}**"
         cells.setdefault(entry["task"], {})[entry["method"]] = f"{successes}; {time}"
     headings = ["Task", *(f"`{method}`" for method in SUITE_METHODS)]

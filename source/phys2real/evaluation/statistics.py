@@ -197,7 +197,7 @@ class Pairing:
     @property
     def verdict(self) -> str:
         """The comparison in a word. McNemar's exact test on success decides first, and the time only after it."""
-        if _sign_test(self.gained, self.lost, SIGNIFICANCE):
+        if sign_test(self.gained, self.lost, SIGNIFICANCE):
             return "better" if self.gained > self.lost else "REGRESSION"
         _, least, most = self.time or (1.0, 1.0, 1.0)
         if least > 1 + NOTABLE_TIME:
@@ -208,8 +208,14 @@ class Pairing:
         return vars(self) | {"old": self.old.model_dump(), "new": self.new.model_dump(), "verdict": self.verdict}
 
 
-def _sign_test(gained: int, lost: int, level: float) -> bool:
-    """Whether the two counts differ significantly, by the exact two-sided sign test."""
+def sign_test(gained: int, lost: int, level: float) -> bool:
+    """Whether the two counts differ significantly, by the exact two-sided sign test.
+
+    Args:
+        gained: The paired trials in which only the new side succeeded.
+        lost: Those in which only the old side succeeded.
+        level: The significance level.
+    """
     return gained + lost > 0 and bool(stats.binomtest(gained, gained + lost).pvalue < level)
 
 
@@ -273,7 +279,7 @@ def _difference(baseline: KeyedOutcomes, contender: KeyedOutcomes, level: float)
     lost = int(np.sum(gains < 0))
     # With several scenarios, a contender can narrowly win more starts and still lose more trials.
     # That is no clear result.
-    is_significant = _sign_test(gained, lost, level) and (gained - lost) * gains.sum() > 0
+    is_significant = sign_test(gained, lost, level) and (gained - lost) * gains.sum() > 0
 
     def share_interval(amount: float) -> tuple[float, float]:
         low, high = stats.binomtest(int(np.ceil(amount)), starts).proportion_ci(1 - level, method="wilson")

@@ -51,7 +51,8 @@ def _shares(shares: tuple[float, float] | None) -> str:
     return "-" if shares is None else f"{shares[0]:.0%}, {shares[1]:.0%}"
 
 
-def _change(ratio: Ratio | None, digits: int = 1) -> str:
+def percent_change(ratio: Ratio | None, digits: int = 1) -> str:
+    """A ratio and its interval as a change in percent, such as "-11.0 ± 3.2%". No ratio gives a dash."""
     if ratio is None:
         return "-"
     middle, _, high = ratio
@@ -131,7 +132,7 @@ def _time_listing(results: Sequence[Result], lead: str) -> Listing:
         (
             result.method,
             _time(result.time, result.time_interval),
-            *(_change(result.time_against.get(name)) for name in baselines),
+            *(percent_change(result.time_against.get(name)) for name in baselines),
         )
         for result in results
     ]
@@ -235,7 +236,7 @@ def _scenario_names(rows: Sequence[tuple[str, str]]) -> list[str]:
 
 def _pairing_cells(pairing: Pairing) -> Row:
     rates = (f"{count_of(each)} ({interval_of(each.success_interval, 0)})" for each in (pairing.old, pairing.new))
-    return *rates, str(pairing.gained), str(pairing.lost), _change(pairing.time, 0), pairing.verdict
+    return *rates, str(pairing.gained), str(pairing.lost), percent_change(pairing.time, 0), pairing.verdict
 
 
 def _comparison_listing(findings: Findings) -> Listing:
@@ -337,7 +338,7 @@ def suite_listing(rows: Sequence[SuiteRow]) -> Listing:
         against = (
             ["", ""]
             if pairing is None or pairing.time is None
-            else [_change(pairing.time, 0), pairing.verdict.replace("REGRESSION", "worse")]
+            else [percent_change(pairing.time, 0), pairing.verdict.replace("REGRESSION", "worse")]
         )
         lines.append(("" if before and before.task == row.task else row.task, row.method, *figures, *against))
     return Listing(
