@@ -20,7 +20,7 @@ from phys2real.objects.model import PushObject
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.environment import sensor_model, servo_model
 from phys2real.sim.mujoco_world import MujocoWorld
-from phys2real.sim.rollout import rollout
+from phys2real.sim.rollout import pushing_one, rollout
 from phys2real.sim.sensors import Trail
 from phys2real.sim.world import WorldSetup
 
@@ -58,10 +58,11 @@ def step_times(name: str, method: str, pause: float) -> Array:
     with on_one_core():
         for seed in range(trials):
             conditions, supports = trials_on_feet(run, range(seed, seed + 1))
-            world = MujocoWorld(WorldSetup(obj, run.object_folder, run.settings, conditions, (), [()]), supports)
+            setup = WorldSetup.drawn([(obj, run.object_folder)], run.settings, conditions, (), [()])
+            world = MujocoWorld(setup, supports)
             controller.reset(conditions.goal[0].tolist())
             models = sensor_model(conditions), servo_model(conditions, run.settings)
-            steps = rollout(world, timed_step, *models, controller.period, seed)
+            steps = rollout(world, pushing_one(timed_step), *models, controller.period, seed)
             for _ in range(round(seconds / controller.period) + 1):
                 next(steps)
     return np.array(times)

@@ -8,7 +8,7 @@ import pytest
 
 from phys2real import InputError
 from phys2real.objects.feet import ELLIPSOID, Mechanics
-from phys2real.sim.rollout import rollout
+from phys2real.sim.rollout import pushing_one, rollout
 from phys2real.sim.sensors import SensorModel
 from phys2real.sim.servo import ServoModel
 from phys2real.sim.world import PlanarWorld
@@ -32,13 +32,14 @@ def _drive(controller, pose, rod, steps, com=(0.0, 0.0), noise=0.0, seed=0):
     sensor = SensorModel(position_noise=noise, yaw_noise=noise * math.radians(750), latency=period / 4)
     servo = ServoModel(latency=0.0, lag=0.01, max_step=settings.max_step)
 
+    @pushing_one
     def control(object_pose, pusher, _):
         return np.array([controller.step(object_pose[0], pusher[0])])
 
     poses = []
     try:
         for step in itertools.islice(rollout(world, control, sensor, servo, period, seed, stride=1), 4 * steps):
-            poses.append(step.truth.pose[0, -1])
+            poses.append(step.truth.pose[0, -1, 0])
     except InputError as error:
-        return np.array([*poses, world.pose[0]]), error
+        return np.array([*poses, world.pose[0, 0]]), error
     return np.array(poses), None

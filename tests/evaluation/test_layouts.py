@@ -9,7 +9,7 @@ from phys2real.evaluation.trials import Touches
 from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.outline import narrowest
 from phys2real.objects.pusher import Pusher
-from phys2real.sim.world import Motion
+from phys2real.sim.world import Motion, at_pushing_height
 from phys2real.viewer.replays import read_replays
 
 BLOCK = "[[obstacles]]\npolygon = [[0.47, {0}], [0.53, {0}], [0.53, {1}], [0.47, {1}]]\n"
@@ -78,5 +78,6 @@ def test_a_touch_counts_at_any_moment_of_a_step_and_by_the_wrist_too(tblock):
     trail[1, 3, :2] = (0.51, 0.01)
     trail[2, 5, 3] = 0.4905
     trail[3, 5, 3] = 0.4895
-    has_touched = Touches(tblock, Pusher(), [low] * 4 + [tall]).find(Motion(trail[..., :3], trail[..., 3:], {}))
+    motion = Motion(trail[:, :, None, :3], at_pushing_height(trail[..., 3:]), {})
+    has_touched = Touches(tblock, Pusher(), [low] * 4 + [tall]).find(motion)
     assert np.flatnonzero(has_touched).tolist() == [1, 2, 4]

@@ -91,7 +91,7 @@ def test_the_verdict_on_a_cup_is_borne_out_in_mujoco(bring, rim, is_refused):
     run = ConfiguredRun.open("any").with_object(folder)
     scenarios = choose_scenarios(run.obj)
     trials = standard_trials(run, scenarios, 4, seed=0)
-    world = MujocoWorld(WorldSetup(run.obj, folder, run.settings, trials, (), [()] * 4))
+    world = MujocoWorld(WorldSetup.drawn([(run.obj, folder)], run.settings, trials, (), [()] * 4))
     list(
         run_trials(run, scenarios, ["dr"], trials, engine=lambda _: nullcontext(world), steps=20, seed=0, device="cpu")
     )

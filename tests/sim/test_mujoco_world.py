@@ -42,27 +42,27 @@ def setup_of(obj, count=1, folder=NO_FOLDER, table=(), obstacles=(), settings=SE
     usual = {"start": 0.0, "com": 0.0, "mass": obj.mass, "table_friction": 0.5, "rod_friction": 0.5}
     for name, values in (usual | {"rod_start": (-0.07, 0.0)} | fields).items():
         getattr(conditions, name)[:] = torch.tensor(np.array(values))
-    return WorldSetup(obj, folder, settings, conditions, table, [obstacles] * count)
+    return WorldSetup.drawn([(obj, folder)], settings, conditions, table, [obstacles] * count)
 
 
 def push_along_x(world, distance, speed=0.05):
     """Move each pusher this far and let everything settle. Returns the causes of failure of each trial."""
     moving = round(distance / speed / world.interval)
     travel = np.r_[np.linspace(0, distance, moving + 1), np.full(round(0.6 / world.interval), distance)]
-    failures = world.step(world.pusher[:, None] + np.outer(travel, (1, 0))).failures
-    return [[cause for cause, mask in failures.items() if mask[row]] for row in range(len(world.pose))]
+    failures = world.step(world.pusher[:, None] + np.outer(travel, (1, 0, 0))).failures
+    return [[cause for cause, mask in failures.items() if mask[row].any()] for row in range(len(world.pose))]
 
 
 def test_a_push_through_the_com_only_translates_and_a_reset_repeats_it():
     world = MujocoWorld(setup_of(box(), 2, com=[(0, 0), (0, 0.02)], rod_start=[(-0.07, 0), (-0.07, 0.02)]))
     assert push_along_x(world, 0.06) == [[], []]
     assert world.pusher[:, 0] == pytest.approx(-0.01, abs=3e-4)
-    assert world.pose[:, :2] == pytest.approx(np.array([[0.04 + RADIUS, 0]] * 2), abs=1e-3)
-    assert np.degrees(world.pose[:, 2]) == pytest.approx(0, abs=2)
+    assert world.pose[:, 0, :2] == pytest.approx(np.array([[0.04 + RADIUS, 0]] * 2), abs=1e-3)
+    assert np.degrees(world.pose[:, 0, 2]) == pytest.approx(0, abs=2)
 
     first = world.pose
     world.reset()
-    assert world.pose == pytest.approx(np.zeros((2, 3)), abs=1e-4)
+    assert world.pose == pytest.approx(np.zeros((2, 1, 3)), abs=1e-4)
     push_along_x(world, 0.06)
     assert np.array_equal(world.pose, first)
 
@@ -73,7 +73,7 @@ def test_the_reference_push_turns_the_tblock_as_in_a_scene_that_was_built_apart(
     coms = np.outer(com_y, (0, 1))
     world = MujocoWorld(setup_of(tblock, 5, find_object("tblock"), com=coms, rod_start=(-0.04, 0.02)))
     push_along_x(world, 0.125)
-    differences = np.abs(np.degrees(world.pose[:, 2]) - degrees)
+    differences = np.abs(np.degrees(world.pose[:, 0, 2]) - degrees)
     assert np.median(differences) < 4
     assert differences.max() < 12
 
@@ -92,9 +92,9 @@ def test_a_slow_push_on_three_feet_agrees_with_the_planar_kernel():
     planar = PlanarWorld(obj, RADIUS, mechanics, (np.zeros((count, 3)), starts), in_mujoco.interval)
     for world in (in_mujoco, planar):
         push_along_x(world, 0.04, speed=0.02)
-    assert np.abs(np.degrees(planar.pose[:, 2])).min() > 3
-    assert in_mujoco.pose[:, :2] == pytest.approx(planar.pose[:, :2], abs=0.0015)
-    assert np.degrees(in_mujoco.pose[:, 2]) == pytest.approx(np.degrees(planar.pose[:, 2]), abs=3)
+    assert np.abs(np.degrees(planar.pose[:, 0, 2])).min() > 3
+    assert in_mujoco.pose[:, 0, :2] == pytest.approx(planar.pose[:, 0, :2], abs=0.0015)
+    assert np.degrees(in_mujoco.pose[:, 0, 2]) == pytest.approx(np.degrees(planar.pose[:, 0, 2]), abs=3)
 
 
 def test_a_tall_box_topples_if_friction_times_the_pushs_height_exceeds_half_its_length():
@@ -123,14 +123,14 @@ def test_an_obstacle_stops_the_object():
     world = MujocoWorld(setup_of(box(), obstacles=(wall,)))
     assert push_along_x(world, 0.035 - RADIUS) == [[]]
     assert push_along_x(world, 0.015) == [[TOUCHED]]
-    assert world.pose[0, 0] == pytest.approx(0.02, abs=0.002)  # without the wall it would be at 0.03
+    assert world.pose[0, 0, 0] == pytest.approx(0.02, abs=0.002)  # without the wall it would be at 0.03
 
 
 def test_the_pusher_meets_the_folders_colliders_and_not_the_outline(tmp_path):
     write_prism_folder(tmp_path, box(half_length=0.03))
     world = MujocoWorld(setup_of(box(half_length=0.05), folder=tmp_path))
     push_along_x(world, 0.06)
-    assert world.pose[0, 0] == pytest.approx(0.02 + RADIUS, abs=0.001)
+    assert world.pose[0, 0, 0] == pytest.approx(0.02 + RADIUS, abs=0.001)
 
 
 def test_the_hand_pushes_with_its_fingertips():
@@ -138,7 +138,7 @@ def test_the_hand_pushes_with_its_fingertips():
     world = MujocoWorld(setup_of(box(height=0.015), settings=settings))
     assert push_along_x(world, 0.06) == [[]]
     fingertips = settings.pusher.shape.parts[0].corners()
-    assert world.pose[0, 0] == pytest.approx(0.04 + fingertips[:, 0].max(), abs=0.001)
+    assert world.pose[0, 0, 0] == pytest.approx(0.04 + fingertips[:, 0].max(), abs=0.001)
 
 
 def test_the_filter_overrules_a_wrong_prior_in_physics_that_is_not_its_own():

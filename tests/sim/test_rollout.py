@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from phys2real.core.errors import Phys2RealError
-from phys2real.sim.rollout import rollout
+from phys2real.sim.rollout import pushing_one, rollout
 from phys2real.sim.sensors import SensorModel
 from phys2real.sim.servo import ServoModel
-from phys2real.sim.world import Motion
+from phys2real.sim.world import Motion, at_pushing_height
 
 PERIOD = 0.4
 SPEED = 0.1
@@ -21,11 +21,11 @@ class CarryingWorld:
     interval = 0.05
 
     def __init__(self):
-        self.pose, self.pusher = np.zeros((1, 3)), np.zeros((1, 2))
+        self.pose, self.pusher = np.zeros((1, 1, 3)), at_pushing_height(np.zeros((1, 2)))
 
     def step(self, path):
         assert path[:, 0] == pytest.approx(self.pusher)
-        motion = Motion(np.pad(path[:, 1:], ((0, 0), (0, 0), (0, 1))), path[:, 1:], {})
+        motion = Motion(path[:, 1:, None] * (1, 1, 0), path[:, 1:], {})
         self.pose, self.pusher = motion.pose[:, -1], motion.pusher[:, -1]
         return motion
 
@@ -38,7 +38,7 @@ def run(items, sensor=PERFECT_SENSOR, servo=PERFECT_SERVO, **options):
         calls.append(arguments)
         return np.array([[10.0, 0.0]])
 
-    steps = rollout(CarryingWorld(), control, sensor, servo, PERIOD, **options)
+    steps = rollout(CarryingWorld(), pushing_one(control), sensor, servo, PERIOD, **options)
     return list(itertools.islice(steps, items)), calls
 
 
@@ -87,7 +87,7 @@ def test_jitter_varies_the_control_period_about_its_mean():
 def test_a_pose_that_is_not_finite_never_reaches_the_controller():
     class DivergingWorld(CarryingWorld):
         def step(self, path):
-            return super().step(path)._replace(pose=np.full((1, path.shape[1] - 1, 3), np.nan))
+            return super().step(path)._replace(pose=np.full((1, path.shape[1] - 1, 1, 3), np.nan))
 
     steps = rollout(DivergingWorld(), lambda _, pusher, __: pusher, PERFECT_SENSOR, PERFECT_SERVO, PERIOD)
     next(steps)

@@ -32,7 +32,7 @@ from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.engines import open_world
 from phys2real.sim.environment import sensor_model, servo_model
-from phys2real.sim.rollout import RolloutStep, rollout
+from phys2real.sim.rollout import RolloutStep, pushing_one, rollout
 from phys2real.sim.world import Motion, World, WorldSetup
 from phys2real.task.sampling import Sampler
 from phys2real.task.state import Conditions
@@ -159,8 +159,8 @@ def run_trials(
         indices = rows.flatten().tolist()
         own_trials, own_layouts = trials.rows(rows.flatten()), [layouts[index] for index in indices]
         prior = Beliefs.of(*(priors[index] for index in indices))
-        setup = WorldSetup(
-            run.obj, run.object_folder, run.settings, own_trials, run.surroundings.table, own_layouts, device
+        setup = WorldSetup.drawn(
+            [(run.obj, run.object_folder)], run.settings, own_trials, run.surroundings.table, own_layouts, device
         )
         models = sensor_model(own_trials), servo_model(own_trials, run.settings)
         with opener(setup) as world:
@@ -171,8 +171,8 @@ def run_trials(
                 controller.reset(_numpy(own_trials.goal), given, own_layouts)
                 world.reset()
                 control = controller.step if sends_trails else partial(_step_without_trail, controller)
-                loop = rollout(world, control, *models, run.settings.period, seed)
-                episodes = _record(loop, run, setup, controller, steps, on_step, spectator)
+                loop = rollout(world, pushing_one(control), *models, run.settings.period, seed)
+                episodes = _record(loop, run, setup, own_trials, controller, steps, on_step, spectator)
                 by_scenario = zip(scenarios, itertools.batched(episodes, rows.shape[1]), strict=True)
                 yield [
                     Batch(scenario, controller.name, list(own), controller.is_scored) for scenario, own in by_scenario
@@ -212,6 +212,7 @@ def _record(
     loop: Iterator[RolloutStep],
     run: ConfiguredRun,
     setup: WorldSetup,
+    conditions: Conditions,
     controller: BatchController,
     steps_per_goal: int,
     on_step: Callable[[str], None],
@@ -219,9 +220,9 @@ def _record(
 ) -> list[Episode]:
     """Follow a rollout through each of the task's goals, and return each trial's episode up to its first failure."""
     settings = run.settings
-    true_com = _numpy(setup.conditions.com)
+    true_com = _numpy(conditions.com)
     count = len(true_com)
-    goals = [_numpy(setup.conditions.goal), *(np.tile(goal, (count, 1)) for goal in run.protocol.trial.then)]
+    goals = [_numpy(conditions.goal), *(np.tile(goal, (count, 1)) for goal in run.protocol.trial.then)]
     probing_steps = controller.method.probing_steps(run)
     *goal_changes, steps = (probing_steps + steps_per_goal * (1 + index) for index in range(len(goals)))
     goal = goals[0]
@@ -234,8 +235,8 @@ def _record(
             goal = goals[1 + goal_changes.index(step)]
             controller.set_goal(goal)
         truth, tracked_pose, target = next(loop)
-        true_pose, pusher = truth.pose[:, -1], truth.pusher[:, -1]
-        row = {"pose": tracked_pose[:, -1], "rod": pusher, "target": target, "true_pose": true_pose}
+        true_pose, pusher = truth.pose[:, -1, 0], truth.pusher[:, -1, :2]
+        row = {"pose": tracked_pose[:, -1, 0], "rod": pusher, "target": target[:, :2], "true_pose": true_pose}
         for name, values in (row | _belief_columns(controller.beliefs)).items():
             rows[name].append(values.astype(np.float32))
         if spectator is not None:
@@ -307,9 +308,9 @@ class Touches:
         checked = self._has_obstacles
         has_touched = np.zeros_like(checked)
         if checked.any():
-            footprints = shapely.polygons(to_base_frame(self._footprint, motion.pose[checked, :, None]))
+            footprints = shapely.polygons(to_base_frame(self._footprint, motion.pose[checked]))
             by_object = shapely.intersects(self._for_object[:, None], footprints).any(axis=1)
-            gaps = shapely.distance(self._for_pusher, shapely.linestrings(motion.pusher[checked]))
+            gaps = shapely.distance(self._for_pusher, shapely.linestrings(motion.pusher[checked, :, :2]))
             has_touched[checked] = by_object | (gaps <= self._pusher_radius)
         return has_touched
 
@@ -324,5 +325,5 @@ def find_falls(table: TablePolygon, coms: Array, motion: Motion) -> np.ndarray:
     """
     if not table:
         return np.zeros(len(coms), bool)
-    points = to_base_frame(coms[:, None], motion.pose)
+    points = to_base_frame(coms[:, None], motion.pose[:, :, 0])
     return ~shapely.contains_xy(shapely.Polygon(table), points[..., 0], points[..., 1]).all(axis=1)

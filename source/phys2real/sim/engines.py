@@ -15,15 +15,14 @@ import numpy as np
 import torch
 from scipy.interpolate import make_interp_spline
 
-from phys2real.core.errors import Phys2RealError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
-from phys2real.objects.feet import Mechanics
 from phys2real.objects.model import require_usd
 from phys2real.objects.shapes import ObjectSource, load_objects
 from phys2real.runs.info import Engine, TrialEngine
 from phys2real.sim.environment import PlanarEnv, PushTask, PushVecEnv
 from phys2real.sim.servo import PATH_SEGMENTS
-from phys2real.sim.world import Motion, PlanarWorld, World, WorldSetup
+from phys2real.sim.world import Motion, PlanarWorld, World, WorldSetup, at_pushing_height
 from phys2real.task.settings import TaskSettings
 from phys2real.task.terms import GROUPS
 
@@ -76,14 +75,17 @@ def open_engine(
 def open_world(engine: TrialEngine, setup: WorldSetup) -> Iterator[World]:
     """Open the physics of a batch of trials on this engine."""
     _keep_freed_memory()
-    settings, conditions = setup.settings, setup.conditions
+    settings, first = setup.settings, setup.objects[0][0]
     if engine == "planar":
+        if len(setup.objects[0]) > 1:
+            raise InputError("The planar engine simulates one object. For several, use --engine mujoco or isaaclab.")
+        assert setup.mechanics is not None
         learned = settings.twin.focus.learned_correction
         yield PlanarWorld(
-            setup.obj,
+            first.obj,
             settings.pusher.radius,
-            Mechanics(*(values.numpy() for values in conditions.mechanics)),
-            (conditions.start.numpy(), conditions.rod_start.numpy()),
+            setup.mechanics,
+            (np.array([only.start for (only,) in setup.objects]), setup.pusher_start[:, :2]),
             settings.period / PATH_SEGMENTS,
             learned.network if learned else None,
             setup.device,
@@ -93,13 +95,18 @@ def open_world(engine: TrialEngine, setup: WorldSetup) -> Iterator[World]:
 
         yield MujocoWorld(setup)
     elif engine == "isaaclab":
-        require_usd(setup.object_folder)
+        assert first.folder is not None
+        require_usd(first.folder)
         # A world needs no terms, so a run that was trained with a user's own is evaluated without importing them.
         plain = {"rewards": {}, "observations": TaskSettings().observations, "frame": "object", "goal_yaw": "exact"}
         bare = settings.model_copy(update=plain)
-        count, endless = len(conditions.start), 10**8
-        with open_engine(engine, setup.object_folder, bare, count, endless, setup.device, groups=()) as env:
-            env.task.script = conditions.to(setup.device)
+        count, endless = len(setup.objects), 10**8
+        with open_engine(engine, first.folder, bare, count, endless, setup.device, groups=()) as env:
+            script = env.task.script = env.task.sampler.draw(count)
+            _, _, *drawn = zip(*(only for (only,) in setup.objects), strict=True)
+            fields = script.start, script.mass, script.com, script.table_friction, script.rod_friction, script.rod_start
+            for field, values in zip(fields, (*drawn, setup.pusher_start[:, :2]), strict=True):
+                field[:] = torch.tensor(values)
             yield ScriptedWorld(env)
     else:
         assert_never(engine)
@@ -126,14 +133,14 @@ class ScriptedWorld:
         self._env.task.seed(0)
         self._env.reset()
         state = self._env.state
-        self.pose: Array = state.truth.pose.cpu().numpy().astype(float)
-        self.pusher: Array = state.rod.cpu().numpy().astype(float)
-        self._pusher_start = self.pusher
+        self.pose: Array = state.truth.pose.cpu().numpy().astype(float)[:, None]
+        self.pusher: Array = at_pushing_height(state.rod.cpu().numpy().astype(float))
+        self._pusher_start = self.pusher[:, :2]
         self._has_failed = np.zeros(len(self.pose), bool)
 
     def step(self, path: Array) -> Motion:
         samples = self._trail.shape[1]
-        path_at = make_interp_spline(np.arange(path.shape[1]), path, k=1, axis=1)
+        path_at = make_interp_spline(np.arange(path.shape[1]), path[..., :2], k=1, axis=1)
         failures: dict[str, np.ndarray] = {}
         trails = []
         for first in range(0, path.shape[1] - 1, samples):
@@ -146,8 +153,12 @@ class ScriptedWorld:
                 failures[cause] = failures.get(cause, False) | mask.cpu().numpy()
                 self._has_failed |= failures[cause]
             trail = self._trail.cpu().numpy().astype(float)
-            trail[self._has_failed] = np.hstack([self.pose, self.pusher])[self._has_failed, None]
-            self.pose, self.pusher = trail[:, -1, :3], trail[:, -1, 3:]
+            trail[self._has_failed] = np.hstack([self.pose[:, 0], self.pusher[:, :2]])[self._has_failed, None]
+            self.pose, self.pusher = trail[:, -1:, :3], at_pushing_height(trail[:, -1, 3:])
             trails.append(trail)
         whole = np.concatenate(trails, axis=1)
-        return Motion(whole[..., :3], whole[..., 3:], failures)
+        return Motion(
+            whole[:, :, None, :3],
+            at_pushing_height(whole[..., 3:]),
+            {cause: mask[:, None] for cause, mask in failures.items()},
+        )

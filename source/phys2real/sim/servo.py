@@ -30,7 +30,7 @@ class ServoModel(NamedTuple):
 
 
 class ServoState(NamedTuple):
-    """The servo between two control steps. Each field is (n, 2), in the robot's base frame."""
+    """The servo between two control steps. Each field is (n, 2), or (n, 3) with a height, in the base frame."""
 
     pusher: AnyArray
     """The pusher's position [m]."""
@@ -60,7 +60,7 @@ def follow(
 
     Args:
         state: The servo's state at t = 0.
-        target: (n, 2): the target that is sent at t = 0, in the robot's base frame [m].
+        target: (n, 2 or 3): the target that is sent at t = 0, in the robot's base frame [m].
         model: The servo's parameters.
         period: The nominal control period [s].
         times: (k,): the times at which to report the path, from 0 to the end of the step [s].
@@ -68,7 +68,7 @@ def follow(
             point then waits at the end of each ramp. Without it, each ramp ends just as the next target arrives.
 
     Returns:
-        The pusher's positions (n, k, 2) at those times [m], and the servo's state at the last of them.
+        The pusher's positions (n, k, 2 or 3) at those times [m], and the servo's state at the last of them.
     """
     xp = library(target)
     latency = model.latency[:, None]
@@ -81,7 +81,7 @@ def follow(
 
     old_ramp_end = latency if ramp_left is None else xp.minimum(ramp_left[:, None], latency)
     turning_point = state.set_point + state.velocity * old_ramp_end
-    velocity = limit_length(target - turning_point, model.max_step) / period
+    velocity = _within_speed_limit(target - turning_point, model.max_step) / period
     settled = state.set_point - state.velocity * lag
     path = settled + state.velocity * time + (state.pusher - settled) * xp.exp(-time / lag)
     if ramp_left is None:
@@ -94,13 +94,20 @@ def follow(
     return path.swapaxes(0, 1), ServoState(path[-1], turning_point + velocity * on_new_ramp, velocity)
 
 
+def _within_speed_limit(move: AnyArray, max_step: AnyArray) -> AnyArray:
+    """The move (n, 2 or 3), shortened to `max_step` if it is longer. Only rollouts, in NumPy, move in three axes."""
+    if move.shape[1] == 2:
+        return limit_length(move, max_step)
+    return move * (max_step / np.sqrt(np.square(move).sum(axis=1) + 1e-18)).clip(max=1.0)[:, None]
+
+
 class Servo:
     """The servos of n environments in a rollout, in NumPy.
 
     Args:
         model: The servo's parameters.
         period: The nominal control period [s].
-        pusher: (n, 2): where each pusher starts, at rest, in the robot's base frame [m].
+        pusher: (n, 2 or 3): where each pusher starts, at rest, in the robot's base frame [m].
         rng: The source of the latency's jitter.
     """
 
@@ -109,11 +116,11 @@ class Servo:
         self.period = period
         self._model = ServoModel(*(np.broadcast_to(np.asarray(values, float), count) for values in model))
         self._rng = rng
-        self._state = ServoState(pusher, pusher, np.zeros((count, 2)))
+        self._state = ServoState(pusher, pusher, np.zeros(pusher.shape))
         self._ramp_left = np.zeros(count)
 
     def path_to(self, target: Array, times: Array) -> Array:
-        """Send the targets (n, 2), and return the pusher's positions (n, k, 2) at the `times` (k,) from now [s].
+        """Send the targets (n, 2 or 3), and return the pusher's positions (n, k, 2 or 3) at `times` (k,) from now [s].
 
         The first time is 0, and the last is when the next target will be sent.
         """

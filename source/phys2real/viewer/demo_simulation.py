@@ -28,7 +28,7 @@ from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.objects.model import PushObject
 from phys2real.runs.compatibility import require_room
 from phys2real.runs.run import ConfiguredRun
-from phys2real.sim.rollout import rollout
+from phys2real.sim.rollout import pushing_one, rollout
 from phys2real.sim.sensors import SensorModel, Trail
 from phys2real.sim.servo import ServoModel
 from phys2real.sim.world import PlanarWorld
@@ -114,7 +114,7 @@ class DemoSimulation:
     @property
     def pose(self) -> Array:
         """The object's true pose (3,)."""
-        return self._world.pose[0]
+        return self._world.pose[0, 0]
 
     @property
     def moment(self) -> Moment:
@@ -163,7 +163,8 @@ class DemoSimulation:
         settings = self.run.settings
         servo = ServoModel(COMMAND_LATENCY, TRACKING_LAG, settings.max_step)
         seed = int(self._random.integers(2**32))
-        self._rollout = rollout(self._world, self._control, TRACKER, servo, settings.period, seed, stride=1)
+        control = pushing_one(self._control)
+        self._rollout = rollout(self._world, control, TRACKER, servo, settings.period, seed, stride=1)
 
     def set_goal(self, x: float, y: float, yaw: float) -> None:
         """Head for this goal, moved to the nearest place where the pusher can get around the object.
@@ -220,7 +221,7 @@ class DemoSimulation:
             )
             is_off_rod = self._footprint(pose).distance(shapely.Point(self._rod)) > self.scenery.pusher.radius
             if is_off_rod and self._is_clear(pose, self.obstacles):
-                self._world.pose = pose[None]
+                self._world.pose = pose[None, None]
                 return
 
     def advance(self, seconds: float) -> None:
@@ -232,7 +233,7 @@ class DemoSimulation:
 
     @property
     def _rod(self) -> Array:
-        return self._world.pusher[0]
+        return self._world.pusher[0, :2]
 
     @property
     def _nearest_goal(self) -> Array:

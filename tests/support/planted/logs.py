@@ -23,7 +23,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.engines import ScriptedWorld, open_engine, open_world
-from phys2real.sim.rollout import rollout
+from phys2real.sim.rollout import pushing_one, rollout
 from phys2real.sim.sensors import SensorModel
 from phys2real.sim.servo import ServoModel
 from phys2real.sim.world import World, WorldSetup
@@ -55,7 +55,8 @@ def write_planar_log(plan: Plan, folder: Path, seconds: float = SECONDS, is_dens
     start_warp_quietly()
     run = ConfiguredRun.open(plan.object)
     conditions = _conditions(run, [plan])
-    with open_world("planar", WorldSetup(run.obj, run.object_folder, run.settings, conditions, (), [()])) as world:
+    setup = WorldSetup.drawn([(run.obj, run.object_folder)], run.settings, conditions, (), [()])
+    with open_world("planar", setup) as world:
         (rows,) = _simulate(world, run, [plan], conditions, seconds)
     return _write(plan, rows, folder, is_dense)
 
@@ -133,7 +134,7 @@ def _simulate(
     goals = itertools.cycle(np.array([(plan.goal, plan.start) for plan in plans]).swapaxes(0, 1))
     steps = rollout(
         world,
-        lambda pose, pusher, _: controller.step(pose, pusher),
+        pushing_one(lambda pose, pusher, _: controller.step(pose, pusher)),
         *_flawed_models(plans, conditions, period),
         period,
         plans[0].seed,
@@ -153,12 +154,12 @@ def _simulate(
         samples = tracked_pose.shape[1]
         block = np.zeros((len(plans), samples, len(COLUMNS) + 1))
         block[..., 0] = TICK * (ticks + np.arange(samples))
-        block[..., 1:6] = np.dstack([tracked_pose[..., :2], wrap(tracked_pose[..., 2]), truth.pusher])
+        block[..., 1:6] = np.dstack([tracked_pose[..., 0, :2], wrap(tracked_pose[..., 2]), truth.pusher[..., :2]])
         block[:, :-1, 6:-1] = command[:, None]
-        block[:, -1, 6:-1] = command = np.hstack([target, goal])
+        block[:, -1, 6:-1] = command = np.hstack([target[:, :2], goal])
         block[:, -1, -1] = 1
         blocks.append(block)
-        for has_failed in truth.failures.values():
+        for has_failed in (mask[:, 0] for mask in truth.failures.values()):
             lengths[has_failed] = lengths[has_failed].clip(max=ticks)
         ticks += samples
     return [rows[:length] for rows, length in zip(np.hstack(blocks), lengths, strict=True)]
