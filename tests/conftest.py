@@ -16,6 +16,8 @@ import torch
 from hypothesis import settings
 
 from phys2real.control.scenarios import choose_scenarios
+from phys2real.core.episode import MAX_OBJECTS
+from phys2real.core.logs.objects import object_columns
 from phys2real.core.logs.writing import COLUMNS
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.model import load_object
@@ -25,7 +27,7 @@ from phys2real.task.settings import TaskSettings
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 
-RELEASED_COLUMNS = tuple(name for name in COLUMNS if name not in ("force_x", "force_y", "confidence"))
+RELEASED_COLUMNS = tuple(name for name in COLUMNS if name not in ("force_x", "force_y", "confidence", "pusher_height"))
 YCB = {
     "hammer": ("hammer/textured.obj", 0.665, None),
     "hammer_mm": ("hammer_mm.stl", 0.665, "mm"),
@@ -200,11 +202,13 @@ def whole_log():
         text = path.read_text()
         header, *rows = csv.reader(text.splitlines())
         assert text.endswith("\n")
-        assert tuple(header) in (COLUMNS, RELEASED_COLUMNS)
+        usual = [name for name in header if name in COLUMNS]
+        assert set(RELEASED_COLUMNS) <= set(usual) and usual == [name for name in COLUMNS if name in usual]
+        assert set(header) <= {*COLUMNS, *object_columns(MAX_OBJECTS)}
         assert all(len(row) == len(header) and row[-1] == "1" for row in rows)
         columns = {name: [row[index] for row in rows] for index, name in enumerate(header)}
-        stops = np.array(columns.pop("stop"))
-        return {"stop": stops} | {name: np.array([float(x or "nan") for x in cells]) for name, cells in columns.items()}
+        texts = {name: np.array(columns.pop(name)) for name in header if name == "stop" or name.endswith("_name")}
+        return texts | {name: np.array([float(x or "nan") for x in cells]) for name, cells in columns.items()}
 
     return read
 

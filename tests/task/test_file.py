@@ -42,6 +42,11 @@ def test_the_examples_commented_keys_are_usable(read):
         line.removeprefix("# ") if re.match(r"# (\w+ = |\[)", line) else line
         for line in EXAMPLE_TASK.read_text().splitlines()
     ]
+    first = next(index for index, line in enumerate(lines) if line.startswith("[[objects]]"))
+    objects, lines[first : first + 7] = lines[first : first + 7], []
+    for left_out in ("goal", "region"):
+        (listed,) = read("\n".join(line for line in objects if not line.startswith(left_out))).protocol.objects
+        assert getattr(listed, left_out) is None and listed.wanted is not None
     assert read("\n".join(line for line in lines if not line.startswith("then"))).protocol.trial.layout == "clutter"
     task = read("\n".join(line for line in lines if not line.startswith("layout")))
     assert len(task.surroundings.obstacles) == 1

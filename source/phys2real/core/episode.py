@@ -1,7 +1,7 @@
 """The record of one trial, whether it was simulated, deployed or logged by another lab, and its timing."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,10 @@ DIVERGED = "solver"
 """The causes of failure that end a simulated trial early. `evaluation.outcomes.CAUSES` describes each."""
 TOPPLING_TILT = math.radians(45)
 """An object that has tilted this far from the way it rested has toppled [rad]."""
+MAX_OBJECTS = 16
+"""The most objects on one table."""
+NO_OBJECT = -1
+"""The value of `Episode.pushed` while no object is being pushed."""
 
 
 class Ending(NamedTuple):
@@ -25,11 +29,24 @@ class Ending(NamedTuple):
     reason: str
 
 
+class ObjectTrack(NamedTuple):
+    """The poses of one object among several, with a row for each of an episode's."""
+
+    name: str
+    pose: Array
+    """(n, 3): its pose as it was tracked, and NaN where it was not seen."""
+    true_pose: Array | None = None
+    """(n, 3): where it really was, which only a simulator knows."""
+
+
 @dataclass(frozen=True)
 class Episode:
     """One trial, as arrays with a row for each of n moments, in order of time. What was not recorded is None.
 
     Poses and points are in the robot's base frame, and the centre of mass (CoM) is in the object's frame.
+
+    With several objects, `objects` holds them all. `pose`, `true_pose`, the goals and the beliefs are then those of
+    the one that is being pushed in each row, and NaN while there is none.
     """
 
     t: Array
@@ -65,11 +82,42 @@ class Episode:
     """(2,): where the CoM really was."""
     obstacles: tuple[tuple[Point, ...], ...] = ()
     """The corners of each obstacle on the table."""
+    pusher_height: Array | None = None
+    """(n,): the height of the pusher's tip above the table [m]. If it is None, the pusher never lifts."""
+    objects: tuple[ObjectTrack, ...] = ()
+    """Every object on the table, if the episode names them."""
+    pushed: np.ndarray | None = None
+    """(n,): the index in `objects` of the one that is being pushed or approached, or `NO_OBJECT`."""
 
     @property
     def seen(self) -> np.ndarray:
         """The indices of the rows in which the object was seen."""
         return np.flatnonzero(np.isfinite(self.pose).all(axis=1))
+
+    def between(self, first: int, end: int) -> "Episode":
+        """The rows from `first` up to `end`, as an episode with the goals and the stop that fall within them."""
+        if (first, end) == (0, len(self.t)):
+            return self
+
+        def cut(values: Array | None) -> Array | None:
+            return None if values is None else values[first:end]
+
+        later_goals = [goal for last, goal in self.earlier_goals if last >= end - 1]
+        is_stopped = self.stop is not None and (end == len(self.t) or self.stop.time < self.t[end])
+        return replace(
+            self,
+            **{name: cut(getattr(self, name)) for name in _ROW_FIELDS},  # type: ignore[arg-type]
+            objects=tuple(ObjectTrack(each.name, each.pose[first:end], cut(each.true_pose)) for each in self.objects),
+            goal=later_goals[0] if later_goals else self.goal,
+            earlier_goals=tuple((last - first, goal) for last, goal in self.earlier_goals if first <= last < end - 1),
+            stop=self.stop if is_stopped else None,
+        )
+
+
+_ROW_FIELDS = (
+    *("t", "pose", "rod", "target", "latency", "force", "belief", "ensemble", "doubt", "confidence", "pose_age"),
+    *("true_pose", "pusher_height", "pushed"),
+)
 
 
 def step_lengths(path: Array) -> Array:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from decimal import Decimal
 
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+_FORMULA_STARTS = ("=", "+", "-", "@", "'")
 _NUMBER_WORDS = ("None", "One", "Two", "Three", "Four", "Five", "Six", "Seven", "Eight", "Nine")
 
 
@@ -16,6 +17,16 @@ def printable(text: str) -> str:
 def one_line(text: str) -> str:
     """Make text `printable`, and replace each tab and line break with a space."""
     return re.sub(r"[\t\n\u2028\u2029]", " ", printable(text))
+
+
+def as_cell(text: str) -> str:
+    """A user's text for a CSV cell, with a ' before it if a spreadsheet would run it as a formula."""
+    return f"'{one_line(text)}" if text.lstrip().startswith(_FORMULA_STARTS) else one_line(text)
+
+
+def from_cell(cell: str) -> str:
+    """The text that `as_cell` wrote."""
+    return cell[1:] if cell.startswith("'") and cell[1:].lstrip().startswith(_FORMULA_STARTS) else cell
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,4 +9,5 @@
 | how names become lists of terms                | `terms`                                             |
 | domain randomisation                           | `sampling`, `environments`                          |
 | the task file, and the values that it holds    | `file`; `settings`, `protocol`, `surroundings`      |
+| several objects, and their goals               | `objects`, `goals`                                  |
 """

@@ -20,7 +20,8 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, read_toml, remedy_for
 from phys2real.geometry.poses import Pose
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
-from phys2real.task.protocol import TrialProtocol
+from phys2real.task.objects import mistakes_in_objects
+from phys2real.task.protocol import StandardTrial, TrialProtocol
 from phys2real.task.settings import MAX_PUSHER_SPEED, TaskSettings
 from phys2real.task.surroundings import Surroundings
 from phys2real.task.twin import TwinFit
@@ -28,7 +29,7 @@ from phys2real.task.workspace import FARTHEST_REACH
 
 EXAMPLE_TASK = Path(__file__).with_name("task.example.toml")
 _UNITS = {
-    r"tolerances\..*|trial\.(start|goal|then).*": "metres and radians",
+    r"tolerances\..*|(trial|objects)\.(start|goal|then).*": "metres and radians",
     r"max_step|goal_margin|radius|length|inner|outer|reach|polygon|height|sigma|size|pusher_radius": "metres",
     r"position_noise": "metres",
     r"half_angle|bearing|yaw|yaw_noise": "radians",
@@ -138,7 +139,7 @@ def changed(base: TaskFile, changes: dict[str, Any]) -> TaskFile:
     Raises:
         pydantic.ValidationError: The result is not a valid task.
     """
-    content = base.model_dump()
+    content = base.model_dump() | {"objects": base.protocol.objects}
     rate = changes.get("rate")
     if isinstance(rate, int | float) and rate > 0:
         content["max_step"] = min(base.settings.max_step, MAX_PUSHER_SPEED / rate)
@@ -170,6 +171,8 @@ def read_task(path: Path, base: TaskFile, overrides: dict[str, Any] | None = Non
     except ValidationError as error:
         remedy = remedy_for(error, _UNITS, EXAMPLE_TASK)
         raise InputError(f"{path} is not a usable task file ({first_problem(error)}). {remedy}") from None
+    if changes.get("objects"):
+        task = _with_objects_of(path, task, changes.get("trial", {}))
     for mistake in task_mistakes(task):
         raise InputError(f"{path} is not a usable task file ({mistake}). See {EXAMPLE_TASK}.")
     for warning in task_warnings(task):
@@ -177,10 +180,23 @@ def read_task(path: Path, base: TaskFile, overrides: dict[str, Any] | None = Non
     return task
 
 
+def _with_objects_of(path: Path, task: TaskFile, trial_keys: dict[str, Any]) -> TaskFile:
+    """Finish a task whose file lists `[[objects]]`: find their folders, and drop the trial of one object."""
+    if conflicts := [key for key, value in trial_keys.items() if key != "seconds" and value]:
+        raise InputError(
+            f"{path} has both [[objects]] and trial.{conflicts[0]}, which is for one object. Each of the [[objects]] "
+            f"has its own start and goal, so leave out trial.{conflicts[0]}."
+        )
+    objects = tuple(each.relative_to(path.parent) for each in task.protocol.objects)
+    return task.with_protocol(objects=objects, trial=StandardTrial(seconds=task.protocol.trial.seconds))
+
+
 def task_mistakes(task: TaskFile) -> Iterator[str]:
     """Yield each reason to refuse a task, as a clause that names the cause and, unless it is obvious, the remedy."""
     yield from _mistakes_in_settings(task.settings)
     yield from _mistakes_in_trial(task)
+    if task.protocol.objects:
+        yield from mistakes_in_objects(task.protocol.objects)
 
 
 def _mistakes_in_settings(settings: TaskSettings) -> Iterator[str]:

@@ -11,6 +11,8 @@ from pydantic import Field, field_validator, model_validator
 from phys2real.core.files import Record
 from phys2real.geometry.arrays import Point, Vector3
 from phys2real.geometry.poses import Pose
+from phys2real.task.goals import Goal
+from phys2real.task.objects import ListedObjects
 from phys2real.task.workspace import Workspace
 
 STANDARD_START = (0.5, 0.2)
@@ -55,9 +57,12 @@ class StandardTrial(Record):
 
     def start_in(self, goal_area: Workspace, index: int) -> Pose:
         """Return the start pose of trial number `index`, counted from 0. A yaw that is not given varies with it."""
-        start = self.start or goal_area.nearest(*STANDARD_START)
-        yaw = start[2] if len(start) == 3 else index % START_YAWS * math.tau / START_YAWS
-        return start[0], start[1], yaw
+        return _start_pose(self.start or goal_area.nearest(*STANDARD_START), index)
+
+
+def _start_pose(start: tuple[float, ...], index: int) -> Pose:
+    yaw = start[2] if len(start) == 3 else index % START_YAWS * math.tau / START_YAWS
+    return start[0], start[1], yaw
 
 
 class Probe(Record):
@@ -74,3 +79,15 @@ class TrialProtocol(Record):
 
     trial: StandardTrial = StandardTrial()
     probe: Probe = Probe()
+    objects: ListedObjects = Field((), exclude=True)
+    """Several objects, whose starts and goals replace those of `trial`. A run does not store them: they name folders
+    outside it."""
+
+    @property
+    def object_goals(self) -> dict[str, Goal]:
+        """The goal of each of the `objects` that has one, by its name."""
+        return {each.name: goal for each in self.objects if (goal := each.wanted) is not None}
+
+    def object_starts(self, index: int) -> dict[str, Pose]:
+        """Return the start pose of each of the `objects` in trial number `index`, counted from 0, by its name."""
+        return {each.name: _start_pose(each.start, index) for each in self.objects}

@@ -23,7 +23,7 @@ import numpy as np
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import as_text
-from phys2real.core.text import printable
+from phys2real.core.text import from_cell, printable
 from phys2real.geometry.arrays import Array
 
 _GRAVITY = 9.80665
@@ -136,6 +136,8 @@ class CsvColumns:
     """The optional columns that are there, but were not read, since their units are unknown."""
     other_headings: tuple[str, ...] = ()
     """The headings of the columns that were not asked for, as they are written."""
+    texts: tuple[str, ...] = ()
+    """The distinct cells of the `coded` columns. In `numbers`, such a column holds indices into these."""
 
 
 def left_out(path: Path, lines: Sequence[int], why: str) -> list[str]:
@@ -280,7 +282,12 @@ def _unknown_units(path: Path, header: list[str], missing: Collection[str]) -> d
 
 
 def read_columns(
-    path: Path, required: Collection[str], label: str, optional: Collection[str] = (), note: str | None = None
+    path: Path,
+    required: Collection[str],
+    label: str,
+    optional: Collection[str] = (),
+    note: str | None = None,
+    coded: Collection[str] = (),
 ) -> CsvColumns:
     """Read some columns of a CSV file.
 
@@ -290,6 +297,7 @@ def read_columns(
         label: The name of a column of text that may be there, such as "episode".
         optional: The names of the columns of numbers that may be there.
         note: The name of a second column of text. Control characters are removed from it.
+        coded: The names of further columns of text that may be there, which are returned as numbers.
 
     Raises:
         InputError: The file cannot be read, lacks a required column, or has a cell that is not a number.
@@ -298,18 +306,21 @@ def read_columns(
     header_line, separator, headings = _header(path, lines, required)
     written = [name for name, _ in headings]
     names = [name if _ALIASES.get(name) in written else _ALIASES.get(name, name) for name in written]
-    twice = [name for name in (*required, *optional, label) if names.count(name) > 1]
+    twice = [name for name in (*required, *optional, *coded, label) if names.count(name) > 1]
     if twice:
         raise InputError(f"{path} has two columns called {twice[0]}. Remove one.")
     places = {name: names.index(name) for name in (*required, *optional) if name in names}
     label_place = names.index(label) if label in names else None
     note_place = names.index(note) if note in names else None
+    coded_places = {name: names.index(name) for name in coded if name in names}
     needed = max(map(names.index, required)) + 1
     parser = _RowParser(lines[header_line:], separator, len(names), list(places.values()))
     factors = [headings[place][1] for place in places.values()]
 
     values = array("d")
     row_lines = array("q")
+    codes = array("d")
+    texts: dict[str, int] = {}
     labels = []
     notes = []
     commented = []
@@ -332,6 +343,8 @@ def read_columns(
                 commented.append(line)
             continue
         row_lines.append(line)
+        for place in coded_places.values():
+            codes.append(texts.setdefault(cell, len(texts)) if (cell := _cell(cells, place)) else math.nan)
         labels.append(_cell(cells, label_place))
         notes.append(_cell(cells, note_place) and printable(_cell(cells, note_place)))
 
@@ -341,8 +354,11 @@ def read_columns(
     warnings += left_out(path, above, "they are above the header")
     header = _cells(lines[header_line - 1], separator)
     unknown = _unknown_units(path, header, set(optional) - places.keys())
-    others = tuple(cell.strip() for cell, name in zip(header, names, strict=True) if name not in (*places, label, note))
+    asked = (*places, *coded_places, label, note)
+    others = tuple(cell.strip() for cell, name in zip(header, names, strict=True) if name not in asked)
     warnings += unknown.values()
     columns = (np.array(values).reshape(-1, len(places)) * factors).T
     numbers = dict(zip(places, columns, strict=True))
-    return CsvColumns(numbers, labels, notes, np.array(row_lines), warnings, is_cut, tuple(unknown), others)
+    numbers.update(zip(coded_places, np.array(codes).reshape(len(row_lines), len(coded_places)).T, strict=True))
+    decoded = tuple(printable(from_cell(text)) for text in texts)
+    return CsvColumns(numbers, labels, notes, np.array(row_lines), warnings, is_cut, tuple(unknown), others, decoded)

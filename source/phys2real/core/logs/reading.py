@@ -5,8 +5,9 @@ changes, where the clock starts again, or where the pusher jumps by 15 cm. An op
 only itself, with a warning.
 """
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,6 +25,7 @@ from phys2real.core.logs.checks import (
     without_stray_targets,
 )
 from phys2real.core.logs.csv_reading import CsvColumns, left_out, read_columns
+from phys2real.core.logs.objects import HEIGHT, NAME_COLUMNS, POSE_COLUMNS, object_tracks
 from phys2real.core.logs.streams import (
     LINE,
     OTHERS,
@@ -38,9 +40,14 @@ from phys2real.core.logs.streams import (
     has_all,
 )
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose
 
-EXTRAS = ("force_x", "force_y", "force", "pose_age")
+EXTRAS = ("force_x", "force_y", "force", "pose_age", "pusher_z")
 """The optional columns that are always read."""
+_OF_THE_SCENE = (HEIGHT, *POSE_COLUMNS)
+"""The optional columns without which a log of several objects, or of a pusher that lifts, would be misread."""
+_LIFT = (0.03, 1.0)
+"""In a log without `pusher_height`, a `pusher_z` that spans a length within this range shows a lift [m]."""
 OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw", "confidence")
 """The optional columns that are read only on request."""
 _VECTORS = (("force_x", "force_y"), ("target_x", "target_y"), ("goal_x", "goal_y", "goal_yaw"))
@@ -97,7 +104,7 @@ def _episode_starts(rows: Array) -> np.ndarray:
     return 1 + np.flatnonzero((after < before - 0.5) | (step_lengths(rows[:, ROD]) > MAX_JUMP))
 
 
-def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Episode:
+def _episode(rows: Array, optional_names: list[str], reasons: list[str], texts: Sequence[str]) -> Episode:
     stops = [Ending(float(row[TIME]), reasons[int(row[STOP])]) for row in rows[rows[:, STOP] > 0]]
     optional = dict(zip(optional_names, rows[:, OTHERS].T, strict=True))
     goals = _known(optional, "goal_x", "goal_y", "goal_yaw")
@@ -105,6 +112,7 @@ def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Epis
     force = _known(optional, "force_x", "force_y")
     confidence = _known(optional, "confidence")
     pose_age = _known(optional, "pose_age")
+    objects, pushed = object_tracks(dict(zip(REQUIRED, rows.T, strict=False)) | optional, texts)
     return Episode(
         t=rows[:, TIME],
         pose=rows[:, POSE],
@@ -116,7 +124,28 @@ def _episode(rows: Array, optional_names: list[str], reasons: list[str]) -> Epis
         confidence=None if confidence is None else confidence[:, 0],
         pose_age=None if pose_age is None else pose_age[:, 0],
         stop=stops[0] if stops else None,
+        earlier_goals=() if goals is None or pushed is None else _earlier_goals(goals),
+        pusher_height=_pusher_height(optional),
+        objects=objects,
+        pushed=pushed,
     )
+
+
+def _earlier_goals(goals: Array) -> tuple[tuple[int, Pose], ...]:
+    """`Episode.earlier_goals`, from the goal (n, 3) in each row."""
+    known = np.flatnonzero(np.isfinite(goals).all(axis=1))
+    last_rows = known[:-1][np.diff(goals[known], axis=0).any(axis=1)]
+    return tuple((int(row), tuple(goals[row].tolist())) for row in last_rows)
+
+
+def _pusher_height(columns: dict[str, Array]) -> Array | None:
+    """The tip's height (n,) above the table. If only `pusher_z` shows a lift, its lowest value counts as the table."""
+    if (height := _known(columns, HEIGHT)) is not None:
+        return height[:, 0]
+    if (z := _known(columns, "pusher_z")) is None:
+        return None
+    above_lowest = z[:, 0] - np.nanmin(z)
+    return above_lowest if _LIFT[0] < np.nanmax(above_lowest) < _LIFT[1] else None
 
 
 def _known(columns: dict[str, Array], *names: str) -> Array | None:
@@ -132,6 +161,12 @@ def _held(target: Array | None) -> Array | None:
     if target is None:
         return None
     return target[np.maximum.accumulate(np.isfinite(target).all(axis=1) * np.arange(len(target)))]
+
+
+def _moves(episode: Episode) -> list[Episode]:
+    """The episode, cut wherever the pusher turns to another object."""
+    changes = [] if episode.pushed is None else 1 + np.flatnonzero(np.diff(episode.pushed))
+    return [episode.between(first, end) for first, end in itertools.pairwise([0, *changes, len(episode.t)])]
 
 
 def _label_numbers(labels: list[str]) -> np.ndarray:
@@ -150,10 +185,11 @@ def _split_into_episodes(rows: Array) -> list[Array]:
 
 def _read_log_columns(path: Path, optional: tuple[str, ...], note: str | None) -> CsvColumns:
     """Read the columns. If one of the `EXTRAS` has a bad cell, go on without them, since the filter needs none."""
+    optional = (*optional, *_OF_THE_SCENE)
     try:
-        columns = read_columns(path, REQUIRED, "episode", (*optional, *EXTRAS), note)
+        columns = read_columns(path, REQUIRED, "episode", (*optional, *EXTRAS), note, NAME_COLUMNS)
     except InputError as error:
-        columns = read_columns(path, REQUIRED, "episode", optional, note)
+        columns = read_columns(path, REQUIRED, "episode", optional, note, NAME_COLUMNS)
         columns.warnings.append(f"The force is not used, nor is pose_age. Fix or empty the cell: {error}")
     else:
         columns.warnings.extend(_unread_force(path, columns))
@@ -237,8 +273,8 @@ def read_log(path: Path, size: float, in_full: bool = False) -> Log:
     warnings += left_out(path, unplaced, "the pusher is not known at their time")
 
     optional_names = [name for name in columns.numbers if name not in REQUIRED]
-    episodes = [_episode(part, optional_names, list(reasons)) for part in parts]
-    require_radians(path, episodes, size)
+    episodes = [_episode(part, optional_names, list(reasons), columns.texts) for part in parts]
+    require_radians(path, [move for episode in episodes for move in _moves(episode)], size)
     warnings += clock_warnings(path, episodes)
     if fault := target_fault(path, episodes):
         episodes = [replace(episode, target=None) for episode in episodes]

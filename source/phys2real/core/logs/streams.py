@@ -123,7 +123,7 @@ class StreamMerger:
         self._target = columns("target_")
         self._goal = columns("goal_")
         self._force = columns("force")
-        self._sampled = columns("latency", "pose_age", "confidence")
+        self._sampled = columns("latency", "pose_age", "confidence", "pusher_height", "pusher_z")
         # A yaw is a stream of its own only if it never shares a row with the position.
         self._is_yaw_apart = (
             not has_all(rows, POSE).any() and has_all(rows, POSITION).any() and has_all(rows, [YAW]).any()
