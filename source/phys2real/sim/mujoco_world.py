@@ -40,6 +40,10 @@ FLANGE_RADIUS = 0.044
 """The radius of the FR3's last link [m]."""
 SETTLING_SECONDS = 1.0
 """An object has this long to come to rest before its trial starts [s]."""
+SLEEP_SPEED = 0.001
+"""Among several objects, one that stays slower than this for ten timesteps sleeps until something touches it [m/s].
+
+A sleeping object costs no time. Scans tremble on their colliders at more than a tenth of this speed."""
 _STILL = 2e-6
 """Physics is skipped while no coordinate of the bodies or of the path changes by more than this in a step [m, rad]."""
 _BELOW_TABLE = 0.005
@@ -51,7 +55,9 @@ _BELOW_TABLE = 0.005
 _PUSHER_ORIGIN = np.array([0.0, 0.0, TIP_CLEARANCE])
 _SCENE = f"""
 <mujoco>
-  <option cone="elliptic" impratio="3" integrator="implicitfast"><flag autoreset="disable"/></option>
+  <option cone="elliptic" impratio="3" integrator="implicitfast" sleep_tolerance="{SLEEP_SPEED}">
+    <flag autoreset="disable"/>
+  </option>
   <default>
     <general dyntype="integrator" gainprm="{STIFFNESS}" biastype="affine" biasprm="0 -{STIFFNESS} -{DAMPING}"/>
   </default>
@@ -180,6 +186,7 @@ def _build_model(
     of its own, by which it meets the copy of the pusher that holds their friction.
     """
     scene = ET.fromstring(_SCENE)
+    find(scene, "option/flag").set("sleep", "enable" if len(colliders) > 1 else "disable")
     for index, (each, pieces) in enumerate(zip(setup.objects[row], colliders, strict=True)):
         _add_pusher(scene, setup.settings.pusher, each.pusher_friction, index)
         _add_object(scene, each, pieces, support if index == 0 else None, index)
