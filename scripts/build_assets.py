@@ -1,12 +1,15 @@
-"""Rebuild usd_assets/: the built-in objects, the table and the Franka."""
+"""Rebuild usd_assets/: the built-in objects, the table, the Franka, and the foot to print."""
 
 from pathlib import Path
 
 import tyro
+from trimesh.exchange.stl import export_stl
 
+from phys2real.core.files import write_whole
 from phys2real.objects.cell_usd import write_franka_usd, write_table_usd
 from phys2real.objects.folder import write_prism_folder
 from phys2real.objects.model import ASSETS, StoredScenario
+from phys2real.objects.printed_foot import printed_foot
 from phys2real.objects.prism import prism_object
 from phys2real.objects.pusher import Pusher
 
@@ -55,6 +58,7 @@ def main(out: Path = ASSETS) -> None:
         write_prism_folder(out / obj.name, obj)
     write_franka_usd(out / "franka_fr3_rod.usda", Pusher())
     write_table_usd(out / "table.usda")
+    write_whole(out / "foot.stl", export_stl(printed_foot(Pusher(kind="foot").shape)))
 
 
 if __name__ == "__main__":

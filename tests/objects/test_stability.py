@@ -41,7 +41,7 @@ def leans_of(mesh, friction):
     """Under each push, in degrees, with the CoM over the origin."""
     support = shapely.multipoints(mesh.vertices[mesh.vertices[:, 2] < 1e-9, :2]).convex_hull.exterior.coords[:-1]
     body = Body(mesh.triangles, support, support, mesh.center_mass[2], 0.2)
-    pushes = pushes_on(body, 0.01, [TIP_CLEARANCE])
+    pushes = pushes_on(body, 0.01, SIDE_OF_ROD, [TIP_CLEARANCE])
     count = len(pushes.widths)
     return np.degrees(leans(body, pushes, SIDE_OF_ROD, np.zeros((count, 2)), np.full(count, friction), most=count))
 
@@ -128,7 +128,7 @@ def test_an_object_must_reach_the_tip_and_pass_under_the_wrist_or_the_palm(heigh
 
 def test_the_advised_rod_and_clearance_are_the_least_change_that_works():
     tall, thin = (flat_object("block", RECTANGLE, height, 0.2) for height in (0.15, 0.004))
-    length = float(re.search(r"Push it with a rod of (\d+) cm", str(find_hazard(tall, None, ROD)))[1]) / 100
+    length = float(re.search(r"push it with a rod of (\d+) cm", str(find_hazard(tall, None, ROD)))[1]) / 100
     assert find_hazard(tall, None, Pusher(length=length)) is None
     assert find_hazard(tall, None, Pusher(length=length - 0.01)).kind == "too tall"
     clearance = float(re.search(r"clearance = ([\d.]+\d)", str(find_hazard(thin, None, ROD)))[1])

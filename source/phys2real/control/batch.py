@@ -66,7 +66,7 @@ class BatchController:
         self.navigator: Navigator | None = None
         """It is None unless an obstacle is within reach, or the table has an edge."""
         self._goal: Array | None = None
-        self._max_step = run.settings.max_step
+        self._max_step = run.longest_step
         self._has_polygon = bool(run.workspace.polygon)
         with self._guarded("start"):
             self._estimator, self._policy = self.method.build(run)

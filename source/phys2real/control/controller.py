@@ -28,9 +28,10 @@ from phys2real.estimation.prior import read_prior, require_on_object, shape_prio
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import to_base_frame
+from phys2real.objects.contact_outline import with_known_overhangs
 from phys2real.objects.model import LARGEST_OBJECT, PushObject, read_polygon
 from phys2real.objects.outline import enclosing, width_across
-from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
+from phys2real.objects.pusher import GREATEST_RADIUS, SHAPES, Pusher
 from phys2real.runs.compatibility import departures, require_pushable_in_task, require_room, unready_for_obstacles
 from phys2real.runs.run import ConfiguredRun, GivenObject
 from phys2real.sim.sensors import Trail
@@ -94,6 +95,7 @@ class Controller:
         *,
         task: str | Path | None = None,
         object: GivenObject | None = None,
+        pusher: str | None = None,
         pusher_radius: float | None = None,
         workspace: ArrayLike | None = None,
         goal_yaw: GoalYaw | None = None,
@@ -109,6 +111,7 @@ class Controller:
             task: A task file. The other keywords override it.
             object: An object's folder or built-in name, or an outline: the corners (x, y) of a simple polygon [m].
                 Poses and beliefs are then of the frame that those corners are in.
+            pusher: The kind of pusher, in its standard size: "rod", "foot" or "hand". By default, the task's.
             pusher_radius: The pusher's radius [m].
             workspace: The corners (x, y) of a polygon in the base frame [m], which the pusher's centre stays in.
             goal_yaw: Which yaws satisfy a goal: its own ("exact"); its own, or any for a round object
@@ -117,13 +120,14 @@ class Controller:
             push_anyway: Whether to accept an object that the pusher is likely to topple, roll or miss, or that the
                 wrist would meet. A bare outline has no height, and is never refused for these.
         """
-        opened = _open_run(run, task, object, pusher_radius, workspace, goal_yaw)
+        opened = _open_run(run, task, object, pusher, pusher_radius, workspace, goal_yaw)
         if table is not None:
             opened = opened.with_surroundings(table=read_table(table))
         # A run that `eval` or `deploy` hands to a user's own method has passed their check, or been excused from it.
-        if not (push_anyway or opened.has_bare_outline or (isinstance(run, ConfiguredRun) and object is None)):
+        was_checked = isinstance(run, ConfiguredRun) and object is None and pusher is None
+        if not (push_anyway or opened.has_bare_outline or was_checked):
             require_pushable_in_task(opened)
-        if any(given is not None for given in (task, object, pusher_radius, workspace)):
+        if any(given is not None for given in (task, object, pusher, pusher_radius, workspace)):
             for departure in departures(opened):
                 _log.warning("Warning: %s", departure)
         belief = read_prior(Path(prior), opened.obj) if isinstance(prior, str | Path) else prior
@@ -262,7 +266,8 @@ class Controller:
         plans again. If the goal is no longer safe, `step` says so.
 
         Args:
-            outline: The corners (x, y) of what the pusher meets [m].
+            outline: The corners (x, y) of what the pusher meets [m]. An overhang that a pusher with a foot is already
+                known to slide under is left out of it.
             footprint: The corners of all that may be solid, seen from above. It is kept clear of obstacles, and the
                 CoM may be anywhere in it. By default it is the outline, and whatever lay beyond the last outline.
         """
@@ -355,12 +360,15 @@ def _open_run(
     run: str | os.PathLike[str] | ConfiguredRun,
     task: str | Path | None,
     obj: GivenObject | None,
+    pusher: str | None,
     pusher_radius: float | None,
     polygon: ArrayLike | None,
     goal_yaw: GoalYaw | None,
 ) -> ConfiguredRun:
     """Apply the arguments of `Controller.load` to a run. What is None stays as the run or the task file has it."""
     opened = (run if isinstance(run, ConfiguredRun) else ConfiguredRun.open(run)).with_task(task).with_object(obj)
+    if pusher is not None:
+        opened = opened.with_settings(pusher=_of_kind(pusher))
     if pusher_radius is not None:
         opened = opened.with_settings(pusher=_with_radius(opened.settings.pusher, pusher_radius))
     opened = opened.with_goal_yaw(goal_yaw)
@@ -385,15 +393,23 @@ def _with_outline(run: ConfiguredRun, outline: ArrayLike, footprint: ArrayLike |
         )
     elif old.footprint != old.outline:
         content["footprint"] = enclosing([shapely.Polygon(old.footprint), shapely.Polygon(new.outline)])
-    return replace(run, pushed=PushObject(**content))
+    return replace(run, pushed=with_known_overhangs(PushObject(**content), old))
+
+
+def _of_kind(kind: str) -> Pusher:
+    try:
+        return Pusher(kind=kind)
+    except ValidationError:
+        raise InputError(f"Unknown pusher {kind!r:.80}. Choose from: {', '.join(SHAPES)}.") from None
 
 
 def _with_radius(pusher: Pusher, radius: float) -> Pusher:
     try:
         return Pusher.model_validate(pusher.model_dump() | {"radius": radius})
     except ValidationError:
+        least = SHAPES[pusher.kind].least_radius
         raise InputError(
-            f"pusher_radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, not {radius!r:.80}. Give metres."
+            f"pusher_radius must be from {least:g} to {GREATEST_RADIUS:g}, not {radius!r:.80}. Give metres."
         ) from None
 
 

@@ -4,7 +4,8 @@ While an object slides, the table's friction balances the pusher's horizontal fo
 the height h of the contact, which moves the centre of pressure from below the centre of mass (CoM) by F h / W, where W
 is the weight. Once that point leaves the support polygon, the object leans. Leaning moves the contact, the CoM and the
 support. An upright wall is then met at its foot, and stops at once; a cup leans until the pusher meets its foot; and a
-cylinder never stops. `leans` follows that process for pushes from all sides.
+cylinder never stops. The upper edge of a pusher's foot also lifts a wall that flares out over it. `leans` follows that
+process for pushes from all sides.
 """
 
 import math
@@ -33,6 +34,8 @@ _LEVELS = 32
 _LANES = 96
 """The side views' width in pixels. Every `_LANES_APART`-th of their columns is a line of pushing."""
 _LANES_APART = 3
+_FOOT_LEVELS = 8
+_STEEPEST_FLARE = 3.0
 _STEPS = np.radians(np.geomspace(1.5, 0.1, 120))
 
 
@@ -65,9 +68,15 @@ class Profile(NamedTuple):
         """The distance from the axis to the side at these heights. It is minus infinity below the tip."""
         return np.where(heights < self.heights[0] - 1e-9, -np.inf, np.interp(heights, self.heights, self.reaches))
 
+    @property
+    def ledge(self) -> float:
+        """The height at which the side steps inwards, as at the top of a foot; or infinity."""
+        steps = zip(self.heights, self.reaches, self.reaches[1:], strict=False)
+        return next((height for height, below, above in steps if above < below), math.inf)
+
     def slope(self, heights: Array) -> Array:
         """The tangent of the angle by which the side faces down."""
-        slopes = np.append(np.diff(self.reaches) / np.diff(self.heights), 0.0)
+        slopes = np.append(np.diff(self.reaches) / np.diff(self.heights), 0.0).clip(min=0)
         return slopes[np.searchsorted(self.heights, heights, side="right") - 1]
 
 
@@ -86,13 +95,30 @@ class StraightPushes(NamedTuple):
     def rows(self, chosen: np.ndarray) -> "StraightPushes":
         return StraightPushes(*(part[chosen] for part in self))
 
-    def contacts(self, profile: Profile) -> Array:
-        """Where (n, 3) the pusher touches the upright object, or NaN if it passes over. The lowest wins a tie."""
+    def contacts(self, profile: Profile) -> "Contacts":
+        """Where the pusher touches the object. The lowest point wins a tie."""
         depths = np.einsum("nlk,nk->nl", self.points[..., :2], self.headings) + self.setbacks
         heights = self.points[..., 2]
-        order = np.nan_to_num(depths - profile.reach(heights) + 1e-3 * heights, nan=np.inf, posinf=np.inf)
-        first = self.points[np.arange(len(order)), order.argmin(axis=1)]
-        return np.where(np.isfinite(order.min(axis=1))[:, None], first, np.nan)
+        order = depths - profile.reach(heights) + 1e-3 * heights
+        order[np.isnan(order)] = np.inf
+        rows, first = np.arange(len(order)), order.argmin(axis=1)
+        points = np.where(np.isfinite(order[rows, first])[:, None], self.points[rows, first], np.nan)
+        slopes = profile.slope(points[:, 2])
+        if math.isfinite(profile.ledge):  # on the ledge's edge, the slope of the object's wall is the contact's
+            below = (first - 1).clip(min=0)
+            rise = (heights[rows, first] - heights[rows, below]).clip(min=1e-6)
+            flares = np.nan_to_num((depths[rows, below] - depths[rows, first]) / rise).clip(0, _STEEPEST_FLARE)
+            slopes = np.where(points[:, 2] <= profile.ledge, -flares, slopes)
+        return Contacts(points, slopes)
+
+
+class Contacts(NamedTuple):
+    """Where and how n pushes meet an object."""
+
+    points: Array
+    """(n, 3), or NaN if the pusher passes over."""
+    slopes: Array
+    """(n,): the tangent of the angle by which the contact's normal points down into the object."""
 
 
 def hull_of(points: Array) -> Array:
@@ -100,7 +126,7 @@ def hull_of(points: Array) -> Array:
     return points[ConvexHull(points, qhull_options="QJ").vertices]
 
 
-def _cross_sections(triangles: Array, levels: Array) -> tuple[Array, np.ndarray]:
+def cross_sections(triangles: Array, levels: Array) -> tuple[Array, np.ndarray]:
     """The line segments (n, 2, 2) in which level planes cut the surface, and the index (n,) of each one's plane."""
     low, middle, high = np.take_along_axis(triangles, triangles[..., 2].argsort(axis=1)[..., None], axis=1).swapaxes(
         0, 1
@@ -122,12 +148,13 @@ def _ranges(starts: np.ndarray, stops: np.ndarray) -> tuple[np.ndarray, np.ndarr
     return index, starts[index] + np.arange(len(index)) - (counts.cumsum() - counts)[index]
 
 
-def pushes_on(body: Body, radius: float, clearances: Sequence[float]) -> StraightPushes:
+def pushes_on(body: Body, radius: float, profile: Profile, clearances: Sequence[float]) -> StraightPushes:
     """Enumerate straight pushes from all sides of an object, without those on which the pusher would slide off.
 
     Args:
         body: The object.
         radius: The pusher's radius [m].
+        profile: The pusher's side. Above a ledge, it gives the radius.
         clearances: Each height of the tip above the table at which the pushes will be tried [m].
     """
     corners = body.triangles.reshape(-1, 3)
@@ -135,8 +162,13 @@ def pushes_on(body: Body, radius: float, clearances: Sequence[float]) -> Straigh
     # A thin lip could lie between even levels, so there is one more wherever the object sticks out farthest.
     lips = np.array([corners[(corners[:, :2] @ heading).argmin(), 2] for heading in headings[::2]])
     levels = np.r_[np.linspace(0, body.height, _LEVELS), lips.round(4), clearances]
+    if math.isfinite(profile.ledge):
+        levels = np.r_[
+            levels[levels > profile.ledge + 1e-5], np.linspace(0, profile.ledge - 1e-6, _FOOT_LEVELS), clearances
+        ]
     levels = np.unique(levels.clip(1e-5, body.height - 1e-5))
-    segments, segment_levels = _cross_sections(body.triangles, levels)
+    radii = np.where(levels > profile.ledge, profile.reach(levels), radius)
+    segments, segment_levels = cross_sections(body.triangles, levels)
 
     found = []
     for heading in headings:
@@ -153,17 +185,16 @@ def pushes_on(body: Body, radius: float, clearances: Sequence[float]) -> Straigh
         np.minimum.at(depths, (lane, segment_levels[segment]), crossing)
 
         axes = lanes[_LANES_APART // 2 :: _LANES_APART]
-        offsets = lanes - axes[:, None]
-        setbacks = np.where(np.abs(offsets) < radius, radius - np.sqrt(np.abs(radius**2 - offsets**2)), np.inf)
-        reached = depths + setbacks[..., None]
-        first = reached.argmin(axis=1)
+        offsets = (lanes - axes[:, None])[..., None]
+        setbacks = np.where(np.abs(offsets) < radii, radii - np.sqrt(np.abs(radii**2 - offsets**2)), np.inf)
+        first = (depths + setbacks).argmin(axis=1)
         depth = depths[first, np.arange(len(levels))]
-        setback = np.take_along_axis(setbacks, first, axis=1)
+        setback = np.take_along_axis(setbacks, first[:, None], axis=1)[:, 0]
         is_met = np.isfinite(depth + setback)
         xy = np.where(is_met, depth, np.nan)[..., None] * heading + lanes[first][..., None] * left
         points = np.dstack([xy, np.broadcast_to(levels, depth.shape)])
-        foremost = np.where(levels >= min(*clearances, levels[-1]), depth + setback, np.inf).argmin(axis=1)
-        sticks = setback[np.arange(len(axes)), foremost] <= radius * (1 - math.cos(ROD_FRICTION_ANGLE))
+        foremost = np.where(levels >= min(*clearances, levels[-1]), depth + setback - radii, np.inf).argmin(axis=1)
+        sticks = setback[np.arange(len(axes)), foremost] <= radii[foremost] * (1 - math.cos(ROD_FRICTION_ANGLE))
         lines = np.tile(heading, (len(axes), 1))
         found.append(
             StraightPushes(lines, points, np.where(is_met, setback, 0.0), np.full(len(axes), width)).rows(sticks)
@@ -191,7 +222,7 @@ def leans(
     """
     support = shapely.Polygon(body.support).convex_hull
     rim = shapely.get_coordinates(support.exterior.segmentize(support.length / 32))
-    contacts = pushes.contacts(profile)
+    contacts, slopes = pushes.contacts(profile)
 
     # A push that passes beside the CoM turns the object, which takes less force: the ellipsoidal limit surface.
     levers = cross(contacts[:, :2] - coms, pushes.headings)
@@ -201,7 +232,7 @@ def leans(
     coms = np.column_stack([coms, np.full(len(coms), body.com_height)])
     # The true pivot is farther from the contact than the CoM is, so this finds every push that tips, and a few more.
     below = coms * (1, 1, 0)
-    pressure = below[:, :2] + _centre_of_pressure(coms - below, contacts - below, pushes.headings, frictions, profile)
+    pressure = below[:, :2] + _centre_of_pressure(coms - below, contacts - below, pushes.headings, frictions, slopes)
     is_tipping = np.isfinite(pressure).all(axis=1) & ~shapely.contains_xy(support, *pressure.T)
     angles = np.zeros(np.searchsorted(is_tipping.cumsum(), most, side="right"))
     tipping = np.flatnonzero(is_tipping)[:most]
@@ -210,13 +241,12 @@ def leans(
     return angles
 
 
-def _centre_of_pressure(coms: Array, contacts: Array, headings: Array, frictions: Array, profile: Profile) -> Array:
+def _centre_of_pressure(coms: Array, contacts: Array, headings: Array, frictions: Array, slopes: Array) -> Array:
     """Where (n, 2) the table must press to balance the weight at `coms` (n, 3) and the push at `contacts` (n, 3).
 
     The origin is the pivot. Tipping about it lifts the contact, and the pusher's friction resists that.
     """
-    heights = contacts[:, 2:]
-    slopes = profile.slope(heights)
+    heights, slopes = contacts[:, 2:], slopes[:, None]
     forces = sliding_force(frictions[:, None], slopes)
     behind = -(contacts[:, :2] * headings).sum(axis=1, keepdims=True).clip(max=0)
     levers = (heights - LEAST_ROD_FRICTION * behind).clip(min=0)
@@ -242,18 +272,14 @@ def _settle(hull: Array, coms: Array, pushes: StraightPushes, frictions: Array, 
     spread = np.cov(hull[:, :2].T)
     metric = np.linalg.inv(spread)
     narrowest = math.sqrt(np.linalg.eigvalsh(spread)[0])
-    points = np.nan_to_num(pushes.points)
-    setbacks = np.where(np.isnan(pushes.points[..., 0]), np.inf, pushes.setbacks)
-    rows = np.arange(len(coms))
     tilts = np.zeros((len(coms), 2))  # the horizontal part of the object's own z axis
     for step in _STEPS:
         rotations = _rotations(tilts)
         foot = hull[(rotations[:, 2] @ hull.T).argmin(axis=1)]
-        placed = (points - foot[:, None]) @ rotations.swapaxes(1, 2)
-        depths = (placed[..., :2] @ pushes.headings[..., None])[..., 0] + setbacks
-        contacts = placed[rows, (depths - profile.reach(placed[..., 2])).argmin(axis=1)]
+        placed = (pushes.points - foot[:, None]) @ rotations.swapaxes(1, 2)
+        contacts, slopes = pushes._replace(points=placed).contacts(profile)
         com = (rotations @ (coms - foot)[..., None])[..., 0]
-        pressure = _centre_of_pressure(com, contacts, pushes.headings, frictions, profile)
+        pressure = _centre_of_pressure(com, np.nan_to_num(contacts), pushes.headings, frictions, slopes)
         way = pressure @ metric
         way *= narrowest / np.sqrt((way * pressure).sum(axis=1, keepdims=True) + 1e-12)
         is_free = np.linalg.norm(tilts, axis=1, keepdims=True) < math.sin(OVERTURNED)

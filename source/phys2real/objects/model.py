@@ -109,6 +109,8 @@ class PushObject(Record):
     """The convex region from which training draws the CoM."""
     scenarios: tuple[StoredScenario, ...] = ()
     source: Source | None = None
+    whole_outline: Ring | None = Field(None, exclude=True)
+    """The folder's outline, once `outline` has been replaced by what a pusher with a foot meets. It is not stored."""
 
     @field_validator("footprint")
     @classmethod
@@ -153,6 +155,11 @@ class PushObject(Record):
         if self.source is None or self.source.file == SCANNED_MESH:
             return Source(file=f"its {MESH_FILE}", transform=np.eye(4).tolist())
         return self.source
+
+    @property
+    def stored_outline(self) -> tuple[Point, ...]:
+        """The outline as the standard rod meets it. It identifies the object, whichever pusher is used."""
+        return self.whole_outline or self.outline
 
     @property
     def radius(self) -> float:
@@ -222,13 +229,13 @@ def copy_object(original: Path, copy: Path, names: Sequence[str] = (OBJECT_FILE,
 
 
 def outline_digest(obj: PushObject) -> str:
-    """A digest of the outline, to a tenth of a millimetre. Runs, calibrations and twins store it."""
-    return hashlib.sha256(json.dumps(np.round(obj.outline, 4).tolist()).encode()).hexdigest()[:16]
+    """A digest of the stored outline, to a tenth of a millimetre. Runs, calibrations and twins store it."""
+    return hashlib.sha256(json.dumps(np.round(obj.stored_outline, 4).tolist()).encode()).hexdigest()[:16]
 
 
 def same_outline(one: PushObject, other: PushObject) -> bool:
     """Whether two objects have one outline, to a tenth of a millimetre, whichever corner it is listed from."""
-    return shapely.LinearRing(one.outline).hausdorff_distance(shapely.LinearRing(other.outline)) <= 1e-4
+    return shapely.LinearRing(one.stored_outline).hausdorff_distance(shapely.LinearRing(other.stored_outline)) <= 1e-4
 
 
 _UNIT_CUBE = list(itertools.product((-0.5, 0.5), repeat=3))

@@ -1,4 +1,4 @@
-"""The pusher: the tool on the arm's flange, such as an upright rod or the closed Franka Hand.
+"""The pusher: the tool on the arm's flange, which is an upright rod, a foot on a shank, or the closed Franka Hand.
 
 A task or a cell names its pusher with a `Pusher`: a kind, a radius and a length. `Pusher.shape` expands that into a
 `PusherShape`, a stack of convex parts with mass properties. The 3D engines, the viewer, the depth tracker, the
@@ -7,8 +7,7 @@ only a disc of `Pusher.radius`.
 
 To add a kind of pusher, write a function that returns its `PusherShape`, and list it in `SHAPES`. Task files and
 cell files can then name it. The function is given only a radius and a length, so any other size is a constant.
-An object's outline holds all of it that a rod can touch, up to 12 cm above the tip. A pusher that is widest at its tip
-can slide under an overhang, such as a bowl's, and then touches later than the planar engine and the guards expect.
+A pusher that is widest at its tip can slide under an overhang, and `contact_outline` finds the outline that it meets.
 
 Lengths are in metres. The tip frame is the flange's frame, moved along its z axis to the pusher's tip. While the arm
 pushes, that axis points down, so a point at height h above the tip has z = -h.
@@ -141,6 +140,8 @@ class PusherShape:
     is_fixed: bool = False
     """Whether the size and the mass are the manufacturer's. A file may then omit them, and may not change the length.
     `Pusher.radius` sets only the planar engine's disc."""
+    has_known_mass: bool = False
+    """Whether a cell file may leave out its payload, which is then the nominal one."""
     mounted_moments: Vector3 | None = None
     """The moments that an arm is told in place of `moments_of_inertia`, for a payload of the nominal mass [kg m²]."""
 
@@ -153,6 +154,12 @@ class PusherShape:
     def can_wedge(self) -> bool:
         """Whether the pusher can bear down on an object's top edge, with a force that has no natural limit."""
         return math.isfinite(self.wedging_height)
+
+    @property
+    def has_foot(self) -> bool:
+        """Whether the lowest part is wider than the next, so that it can slide under an overhang of an object."""
+        lowest, *others = self.working_parts
+        return bool(others) and others[0].sections[0].width < lowest.sections[-1].width
 
     @property
     def working_parts(self) -> list[PusherPart]:
@@ -224,6 +231,47 @@ def rod_shape(radius: float, length: float) -> PusherShape:
     )
 
 
+FOOT_THICKNESS = 0.005
+SHANK_RADII = (0.007, 0.016)
+"""The radius of a foot's shank at its lower and its upper end [m]. It is thickest where the bending moment is."""
+MOUNT_RADIUS = 0.0315
+MOUNT_THICKNESS = 0.008
+"""The plate by which a foot is bolted to the arm has the flange's radius, and this thickness [m]."""
+BOLT_HEAD_HEIGHT = 0.006
+PLA_DENSITY = 1240.0
+"""The density of a solid print [kg/m³]."""
+
+
+@lru_cache(maxsize=64)
+def foot_shape(radius: float, length: float) -> PusherShape:
+    """A low disc of this radius on a thin, tapered shank, with this length in all [m]. It meets objects at the base."""
+    under_bolts = length - MOUNT_THICKNESS - BOLT_HEAD_HEIGHT
+    ends = zip((FOOT_THICKNESS, under_bolts), SHANK_RADII, strict=True)
+    parts = (
+        cylinder("foot", radius, 0.0, FOOT_THICKNESS),
+        PusherPart("shank", tuple(Section(height, 2 * each, 2 * each) for height, each in ends), is_round=True),
+        cylinder("mount", MOUNT_RADIUS, under_bolts, length),
+    )
+    # The mass properties are sums over thin slices. The steel bolts weigh about as much as the gaps between them would.
+    heights, step = np.linspace(0.0, length, 600, endpoint=False, retstep=True)
+    heights += step / 2
+    radii = np.array([next(part for part in parts if part.top >= height).reach(height) for height in heights])
+    masses = PLA_DENSITY * math.pi * radii**2 * step
+    com_height = float(np.average(heights, weights=masses))
+    across = float(masses @ (radii**2 / 4 + (heights - com_height) ** 2))
+    return PusherShape(
+        description=f"a foot of radius {1000 * radius:g} mm",
+        parts=parts,
+        overhang_name="the arm's wrist",
+        overhang_height=under_bolts,
+        overhang_reach=SHANK_RADII[1] + WRIST_REACH,
+        mass=round(float(masses.sum()), 3),
+        com=(0.0, 0.0, round(length - com_height, 3)),
+        moments_of_inertia=(across, across, float(masses @ radii**2) / 2),
+        has_known_mass=True,
+    )
+
+
 HAND_RADIUS = 0.023
 """Radius of the disc that stands for the Hand's fingers in the plane [m]. The disc has the perimeter of their widest
 section, because a disc that is too small costs a policy more than one that is too large."""
@@ -256,6 +304,7 @@ def _hand_shape() -> PusherShape:
         # On the first 3 mm of the widening, the Hand rides up and off an edge before the force is large.
         wedging_height=fingers[1].height,
         is_fixed=True,
+        has_known_mass=True,
     )
 
 
@@ -270,10 +319,12 @@ class PusherFamily(NamedTuple):
     """Takes the radius and the length [m]."""
     radius: float
     length: float
+    least_radius: float = LEAST_RADIUS
 
 
 SHAPES: dict[str, PusherFamily] = {
     "rod": PusherFamily(rod_shape, radius=0.01, length=0.12),
+    "foot": PusherFamily(foot_shape, radius=0.03, length=0.3, least_radius=SHANK_RADII[1] + 0.002),
     "hand": PusherFamily(lambda radius, length: HAND_SHAPE, HAND_RADIUS, HAND_SHAPE.length),
 }
 
@@ -306,7 +357,11 @@ class Pusher(Record):
         return kind
 
     @model_validator(mode="after")
-    def _has_the_length_of_its_kind(self) -> "Pusher":
+    def _has_a_size_of_its_kind(self) -> "Pusher":
+        if self.radius < (least := SHAPES[self.kind].least_radius):
+            raise ValueError(
+                f"a {self.kind} has a radius of at least {least:g} m; for the standard one, leave out radius and length"
+            )
         shape = self.shape
         if shape.is_fixed and self.length != shape.length:
             raise ValueError(f"the length of {shape.description} is {shape.length:g} m; give that, or leave it out")

@@ -176,8 +176,8 @@ def height_hazard(name: str, height: float, pusher: Pusher, clearance: float = T
 def _first_hazard(name: str, height: float, body: Body, setup: _Setup) -> Hazard | None:
     if hazard := height_hazard(name, height, setup.pusher, setup.clearance):
         return hazard
-    pushes = pushes_on(body, setup.pusher.radius, (TIP_CLEARANCE, setup.clearance))
     profiles = _profiles(setup.pusher, setup.clearance)
+    pushes = pushes_on(body, setup.pusher.radius, profiles[0], (TIP_CLEARANCE, setup.clearance))
     return (
         _missing(name, pushes, setup)
         or _wedging(name, body, pushes, profiles[0], setup)
@@ -196,7 +196,7 @@ def _profiles(pusher: Pusher, clearance: float) -> list[Profile]:
 
 def _missing(name: str, pushes: StraightPushes, setup: _Setup) -> Hazard | None:
     """Check that a raised tip still meets the outline, which was measured for a tip at the default height."""
-    usual, raised = (pushes.contacts(Profile((z, 1.0), (0, 0))) for z in (TIP_CLEARANCE, setup.clearance))
+    usual, raised = (pushes.contacts(Profile((z, 1.0), (0, 0))).points for z in (TIP_CLEARANCE, setup.clearance))
     later = ((raised - usual)[:, :2] * pushes.headings).sum(axis=1)
     is_missed = np.isfinite(usual[:, 0]) & ~(later < setup.pusher.radius)
     share = np.average(is_missed, weights=pushes.widths)
@@ -208,9 +208,9 @@ def _missing(name: str, pushes: StraightPushes, setup: _Setup) -> Hazard | None:
 
 def _wedging(name: str, body: Body, pushes: StraightPushes, profile: Profile, setup: _Setup) -> Hazard | None:
     """Check the force needed if the pusher bears down on the top edge, which adds to the friction on the table."""
-    heights = np.nan_to_num(pushes.contacts(profile)[:, 2])
+    points, slopes = pushes.contacts(profile)
     shape = setup.pusher.shape
-    widening = profile.slope(heights[heights > setup.clearance + shape.wedging_height]).max(initial=0.0)
+    widening = slopes[points[:, 2] > setup.clearance + shape.wedging_height].max(initial=0.0)
     slope = math.tan(math.atan(widening) + WEDGING_ANGLE)
     force = GRAVITY * body.mass * sliding_force(max(setup.table_friction), slope) * math.hypot(1, slope)
     if widening == 0 or force <= setup.force_limit:
@@ -249,13 +249,18 @@ def _points_in(convex: Corners, random: np.random.Generator) -> Array:
 
 
 def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
-    """The remedies that change the cell: the shortest rod, or the highest tip, with which the check passes."""
-    pusher = setup.pusher
+    """The remedies that change the cell: the foot, the shortest rod or the highest tip that passes the check."""
+
+    def passes_with(pusher: Pusher) -> bool:
+        is_other = pusher != setup.pusher and pusher.length <= LONGEST_ROD
+        return is_other and _first_hazard(obj.name, obj.height, body, setup._replace(pusher=pusher)) is None
+
+    if passes_with(Pusher(kind="foot")):
+        yield 'push it with the foot (kind = "foot" in the [pusher] of the task or the cell; in Python, pusher="foot")'
     length = math.ceil(100 * (obj.height + OVERHEAD_MARGIN - setup.clearance) - 1e-4) / 100
-    rod = pusher if pusher.kind == "rod" else Pusher()
+    rod = setup.pusher if setup.pusher.kind == "rod" else Pusher()
     rod = rod.model_copy(update={"length": max(length, rod.length)})
-    is_other = rod != pusher and length <= LONGEST_ROD
-    if is_other and _first_hazard(obj.name, obj.height, body, setup._replace(pusher=rod)) is None:
+    if passes_with(rod):
         yield f"push it with a rod of {100 * rod.length:g} cm (in the [pusher] of the task or the cell)"
     clearance = min(math.floor(2000 * (obj.height - LEAST_OVERLAP) + 1e-3) / 2000, TIP_CLEARANCE)
     is_lower = LEAST_CLEARANCE <= clearance < setup.clearance

@@ -16,6 +16,7 @@ still at the goal, routes and the push guard are part of `Controller`, and not o
 """
 
 import hashlib
+import math
 import os
 import shlex
 from collections.abc import Sequence
@@ -30,6 +31,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import read_record, write_record
 from phys2real.core.migrations import graph_holds_outline, graphs_of_parent
 from phys2real.core.text import printable
+from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import (
     COLOURED_FILE,
     MESH_FILE,
@@ -44,6 +46,8 @@ from phys2real.objects.model import (
     outline_digest,
     same_outline,
 )
+from phys2real.objects.pusher import TIP_CLEARANCE
+from phys2real.objects.rocking import steady_speed
 from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.task.file import TaskFile, read_task
@@ -210,6 +214,8 @@ class ConfiguredRun:
     """That object's folder, if it has one outside the run."""
     cell_workspace: Workspace | None = None
     """Where an arm's cell lets the pusher go. It replaces the task's workspace in `scene`, but not in goal checks."""
+    tip_clearance: float = TIP_CLEARANCE
+    """Height of the pusher's tip above the table [m]. It decides where a pusher with a foot meets the object."""
 
     @classmethod
     def open(cls, name_or_folder: str | os.PathLike[str]) -> "ConfiguredRun":
@@ -241,10 +247,10 @@ class ConfiguredRun:
     def surroundings(self) -> Surroundings:
         return self.task.surroundings
 
-    @property
+    @cached_property
     def obj(self) -> PushObject:
-        """The object to push. It raises `InputError` if none has been given."""
-        return self.trained.obj if self.pushed is None else self.pushed
+        """The object to push, with the outline that the pusher meets. It raises `InputError` if none has been given."""
+        return as_met_by(self.pushed or self.trained.obj, self.object_folder, self.settings.pusher, self.tip_clearance)
 
     @property
     def object_folder(self) -> Path:
@@ -259,6 +265,12 @@ class ConfiguredRun:
     def workspace(self) -> Workspace:
         """Where the pusher may go."""
         return self.cell_workspace or self.settings.workspace
+
+    @property
+    def longest_step(self) -> float:
+        """The task's `max_step` [m], or less for a tall object that a push at that speed could rock over."""
+        speed = math.inf if self.has_bare_outline else steady_speed(self.obj)
+        return min(self.settings.max_step, speed * self.settings.period)
 
     @cached_property
     def scene(self) -> Scene:
@@ -278,7 +290,7 @@ class ConfiguredRun:
     def with_object(self, given: GivenObject | None) -> "ConfiguredRun":
         """Set the object to push, or keep the present one if None. A run of one object refuses any other outline."""
         if given is None:
-            obj, folder = self.obj, self.pushed_folder
+            obj, folder = self.pushed or self.trained.obj, self.pushed_folder
         elif isinstance(given, str | os.PathLike):
             folder = find_object(os.fspath(given))
             obj = load_object(folder)

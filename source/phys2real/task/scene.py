@@ -38,9 +38,9 @@ def equal_yaws(obj: PushObject, goal_yaw: GoalYaw) -> int:
     """The object's entry in `Scene.equal_yaws`."""
     if goal_yaw == "free":
         return FREE
-    if goal_yaw != "exact" and is_round(obj.outline):
+    if goal_yaw != "exact" and is_round(obj.stored_outline):
         return ROUND
-    return symmetry_order(obj.outline) if goal_yaw == "symmetric" else 1
+    return symmetry_order(obj.stored_outline) if goal_yaw == "symmetric" else 1
 
 
 def is_position_alone(equal_yaws: AnyArray) -> AnyArray:

@@ -1,7 +1,8 @@
 """Convex decomposition of a resting mesh into colliders, and the other geometry that `import` derives from the solid.
 
-A vertical pusher feels only how an object is concave from above. So the outline is cut into nearly convex pieces, and
-each collider is the convex hull of the mesh over one piece. The table is at z = 0, and lengths are in metres.
+A rod feels only how an object is concave from above. So the outline is cut into nearly convex pieces, and each collider
+is the convex hull of the mesh over one piece. A hull that would fill in the space under an overhang, where a pusher's
+foot can go, is made in two layers. The table is at z = 0, and lengths are in metres.
 """
 
 import itertools
@@ -15,7 +16,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import Moments, corners_of, plausible_coms, volume_covariance
 from phys2real.objects.prism import convex_pieces, extrude, split_into_cells
-from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
+from phys2real.objects.pusher import FOOT_THICKNESS, TIP_CLEARANCE, Pusher
 from phys2real.objects.resting import CONTACT_HEIGHT
 from phys2real.objects.usd import PHYSX_CELL_SIZE
 
@@ -55,6 +56,8 @@ def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: flo
 TOLERANCE = 0.0015
 """How far a piece may bulge past the outline, unless that takes more than `MAX_PIECES` [m]."""
 MAX_PIECES = 24
+LOWER_LAYER = 2 * TIP_CLEARANCE + FOOT_THICKNESS + 0.001
+"""The height of the lower of two layers. A foot passes under the upper one, even if raised for a camera [m]."""
 MAX_VERTICES = 48
 """The most vertices of one collider. Newton and PhysX simplify a hull of more than 64 in their own ways."""
 
@@ -92,11 +95,26 @@ def make_colliders(
 
 
 def _hulls_over(areas: list[shapely.Polygon], triangles: Array, tolerance: float) -> list[trimesh.Trimesh]:
-    hulls = [_hull_over(area, triangles, tolerance) for area in areas]
-    return [hull for hull in hulls if hull is not None]
+    return [hull for area in areas for hull in _in_layers(_part_over(area, triangles, tolerance))]
 
 
-def _hull_over(area: shapely.Polygon, triangles: Array, tolerance: float) -> trimesh.Trimesh | None:
+def _in_layers(triangles: Array) -> list[trimesh.Trimesh]:
+    """The hull of a part of the surface; or those of its two layers, if a foot would meet the one hull too soon."""
+    if (whole := _hull_of(triangles)) is None:
+        return []
+    cut = (0.0, 0.0, LOWER_LAYER)
+    if whole.bounds[1, 2] < 3 * LOWER_LAYER:  # so low a hull has little space under it to fill in
+        return [whole]
+    lower = clip(triangles, (0.0, 0.0, -1.0), cut)
+    filled = clip(whole.triangles, (0.0, 0.0, -1.0), cut)
+    real, convex = (shapely.multipoints(each[..., :2].reshape(-1, 2)).convex_hull for each in (lower, filled))
+    if real.buffer(2 * TOLERANCE).covers(convex):
+        return [whole]
+    layers = _hull_of(lower), _hull_of(clip(triangles, (0.0, 0.0, 1.0), cut))
+    return [layer for layer in layers if layer is not None]
+
+
+def _part_over(area: shapely.Polygon, triangles: Array, tolerance: float) -> Array:
     # The pieces follow a simplified outline, so the mesh reaches a little beyond them.
     margin = tolerance / 2 + 0.0004
     border = shapely.orient_polygons(area.buffer(margin, join_style="mitre", mitre_limit=1.5))
@@ -106,6 +124,10 @@ def _hull_over(area: shapely.Polygon, triangles: Array, tolerance: float) -> tri
     triangles = triangles[is_near]
     for (x, y), (next_x, next_y) in itertools.pairwise(border.exterior.coords):
         triangles = clip(triangles, trimesh.unitize((y - next_y, next_x - x, 0.0)), (x, y, 0.0))
+    return triangles
+
+
+def _hull_of(triangles: Array) -> trimesh.Trimesh | None:
     points = np.unique(triangles.reshape(-1, 3).round(6), axis=0)
     if len(points) < 3:
         return None
