@@ -27,7 +27,7 @@ def real_frames_table(data: Path, work: Path) -> Rows:
         outcomes.append(each)
     present = [each for each in outcomes if each.is_there]
     absent = [each for each in outcomes if not each.is_there]
-    means = [1000 * np.mean(each.errors) for each in present if each.errors]
+    means = [1000 * np.mean(each.errors) for each in present if np.isfinite(each.errors).any()]
 
     def found(group: list[real.MeshInScene]) -> str:
         return f"{sum(len(each.errors) for each in group)} of {sum(each.frames for each in group)}"

@@ -26,7 +26,7 @@ class MeshInScene(NamedTuple):
     is_there: bool
     frames: int
     errors: list[float]
-    """For each frame with a pose: its ADD-S [m], or NaN if the mesh is not there."""
+    """For each frame with a pose: its ADD-S [m], or NaN if the mesh is not there or its true pose is unknown."""
 
 
 def add_s(mesh: trimesh.Trimesh, pose: Array, true_pose: Array) -> float:
@@ -52,20 +52,21 @@ def imported(mesh: Path, folder: Path) -> Path:
 
 
 def outcomes(scenes: Path, folder: Path) -> Iterator[MeshInScene]:
-    """Search every frame afresh for every mesh. A scene is a folder in `scenes` with meshes/ and truth.json."""
-    truth_files = sorted(scenes.glob("*/truth.json"))
-    for mesh_file in sorted(mesh for each in truth_files for mesh in each.parent.glob("meshes/*.stl")):
+    """Search every frame afresh for every mesh. A scene has meshes/, and may have truth.json."""
+    mesh_files = sorted(scenes.glob("*/meshes/*.stl"))
+    for mesh_file in mesh_files:
         object_folder = imported(mesh_file, folder)
         obj = load_object(object_folder)
         assert obj.source is not None
         mesh = trimesh.load_mesh(mesh_file)
         surface = SurfaceModel.of_mesh(require_mesh(object_folder), obj.outline)
-        for truth_file in truth_files:
-            truth = json.loads(truth_file.read_text()).get(mesh_file.stem)
-            tracked = [RecordingTracker(surface, None).follow(recorded) for recorded in FrameFolder(truth_file.parent)]
+        for scene in sorted({each.parents[1] for each in mesh_files}):
+            truth_file = scene / "truth.json"
+            truth = json.loads(truth_file.read_text()).get(mesh_file.stem) if truth_file.exists() else None
+            tracked = [RecordingTracker(surface, None).follow(recorded) for recorded in FrameFolder(scene)]
             errors = [
                 add_s(mesh, each.camera_from_object @ obj.source.transform, np.array(truth[index])) if truth else np.nan
                 for index, each in enumerate(tracked)
                 if each.camera_from_object is not None
             ]
-            yield MeshInScene(truth_file.parent.name, mesh_file.stem, bool(truth), len(tracked), errors)
+            yield MeshInScene(scene.name, mesh_file.stem, scene == mesh_file.parents[1], len(tracked), errors)

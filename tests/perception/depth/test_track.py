@@ -165,3 +165,13 @@ def test_in_real_frames_an_object_is_found_where_people_labelled_it(
         assert add_s.mean() < 0.003
         assert (frame.yaw_source is not None) == has_yaw
     assert track(folder, scenes / elsewhere).to_json()["poses"] == [None] * 7
+
+
+def test_in_real_clutter_a_can_is_found_although_its_scan_closes_its_mouth(real_data, tmp_path):
+    scene = real_data / "depth" / "lmo"
+    (found,) = track(imported(scene / "meshes" / "watering_can.stl", tmp_path), scene).frames
+    (recorded,) = FrameFolder(scene)
+    middle = trimesh.transform_points([(0, 0, 0.09)], found.camera_from_object)
+    assert np.linalg.norm(recorded.frame.project(middle) - (407, 262)) < 20  # the data set's own place for it
+    lookalike = imported(real_data / "depth" / "0000" / "meshes" / "foam_brick.stl", tmp_path)
+    assert track(lookalike, scene).to_json()["poses"] == [None]

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 import pytest
+import shapely
 import trimesh
 from depth_scenes import REGION
 
 from phys2real.geometry.poses import pose_error, wrap
-from phys2real.geometry.transforms import transform
+from phys2real.geometry.transforms import planar_transform, transform
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
+from phys2real.perception.depth.surface import SurfaceModel
 from phys2real.perception.depth.tracking import PoseTracker
 
 HERE = (0.55, 0.15, 0.7)
@@ -31,6 +33,31 @@ def test_a_mesh_is_found_among_other_objects_at_any_yaw(studio, thing, follow, s
     pose = np.random.default_rng(seed).uniform((0.5, 0.12, -math.pi), (0.6, 0.2, math.pi))
     posed = studio.capture(thing("tblock", pose), thing("box", THERE), thing("can", (0.45, -0.1, 0)))
     assert_at(follow("tblock").update(posed), pose)
+
+
+@pytest.mark.parametrize("bearing", [0.0, 1.6, 3.1, 4.0])
+def test_a_tin_that_touches_a_block_is_found(studio, thing, follow, bearing):
+    tin = np.array([0.58, 0.1, 0.0])
+    block = trimesh.creation.box(bounds=[(0.045, -0.04, 0.0), (0.13, 0.04, 0.03 if bearing == 0 else 0.12)])
+    against = Placed(RenderedBody(block, (0.8, 0.7, 0.5)), planar_transform((*tin[:2], bearing), 0.0))
+    estimate = follow("can").update(studio.capture(thing("can", tin), against))
+    assert math.dist(estimate.pose[:2], tin[:2]) < 0.003
+
+
+def test_a_box_is_not_found_in_the_end_of_a_longer_or_under_a_taller_one(studio, follow):
+    for length, height in ((0.11, 0.04), (0.07, 0.07)):
+        larger = RenderedBody(trimesh.creation.box(bounds=[(-0.04, -0.07, 0), (0.04, length, height)]), (0.7, 0.4, 0.2))
+        assert follow("box").update(studio.capture(Placed(larger, planar_transform(HERE, 0.0)))).pose is None
+
+
+def test_a_standing_pen_is_found_among_things_whose_sides_could_hold_it(studio, thing):
+    mesh = trimesh.creation.cylinder(0.0095, segment=[(0, 0, 0), (0, 0, 0.12)])
+    pen = SurfaceModel.of_mesh(mesh, shapely.Point(0, 0).buffer(0.0095).exterior.coords[:-1])
+    boxes = [thing("box", (0.45, y, y), scale=3.2) for y in (0.0, 0.4)] + [thing("can", THERE, scale=2.1)]
+    standing = Placed(RenderedBody(mesh, (0.9, 0.9, 0.9)), planar_transform((0.72, 0.2, 0.0), 0.0))
+    estimate = PoseTracker(pen, REGION, None, 0.0).update(studio.capture(*boxes, standing))
+    assert math.dist(estimate.pose[:2], (0.72, 0.2)) < 0.003
+    assert PoseTracker(pen, REGION, None, 0.0).update(studio.capture(*boxes)).pose is None
 
 
 def test_it_is_followed_while_the_rod_touches_it_and_found_again_after_it_was_gone(studio, thing, follow):

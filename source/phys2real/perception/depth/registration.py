@@ -8,7 +8,8 @@ A pose's confidence is the lowest of these tests, each of which gives 0.5 at its
 
 - Enough of the expected surface is measured in place. This catches heavy occlusion.
 - Little of the model lies in space that the camera sees through, and the rest fits closely. This catches another shape.
-- Almost nothing is measured just off the surface. This catches a hand, a touching thing, or a larger object.
+- Almost nothing is measured just off the surface. This catches a larger object. A neighbour that touches the object
+  hardly counts, if its surface faces another way than the object's does there.
 - Poses 1 cm and 10° away fit clearly worse. This catches a view that leaves the pose unconstrained.
 """
 
@@ -22,7 +23,7 @@ import numpy as np
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.outlines import is_inside_convex
 from phys2real.perception.depth.surface import SurfaceModel, VisibleSurface
-from phys2real.perception.depth.view import DepthView
+from phys2real.perception.depth.view import DepthView, Mask
 
 REACH = 0.02
 """The largest correspondence distance: measured points farther from the model belong to something else [m]."""
@@ -215,7 +216,17 @@ MARGIN_SHARE = 0.04
 """A rival fits clearly worse if its misfit is larger by `LEAST_MARGIN` [m²] plus this fraction of the best misfit."""
 WELL_SEEN = 0.55
 """A search needs this fraction of the surface to be seen. With less, a tracked pose needs a larger margin."""
+NEIGHBOUR_WEIGHT = 0.1
+"""The weight in the fringe of a point on another thing, as opposed to one that continues the object's own surface."""
+CLOSE_FIT = (0.15, 0.25)
+"""That weight rises to 1 as the inliers' median residual rises over this range, in units of the view's tolerance. A
+loose fit among other things is more likely a part of one of them."""
+HOLLOW_WEIGHT = 0.5
+"""The weight of a contradiction whose ray ends inside the model. Scans often close a hollow, such as a jug's mouth."""
 _FRINGE_DEPTH = 0.01
+_SAME_FACING = math.cos(math.radians(35))
+_NORMAL_SPAN = 0.005
+"""A measured normal is taken from the points this far to either side [m]."""
 
 
 class PoseEvidence(NamedTuple):
@@ -287,7 +298,12 @@ def weigh(registration: Registration, pose: Array) -> PoseEvidence:
     is_behind = view.is_known[pixel] & (view.nearest_depth[pixel] > depth + allowed)
     is_contradicted = is_in_view & ~is_seen & (is_behind | (view.overshoot[pixel] > 1))
     seen = areas[is_seen].sum()
-    contradicted = areas[is_contradicted].sum()
+    ends = surface.unplaced(view.points[pixel][is_contradicted], pose)
+    is_hollow = view.is_raised[pixel][is_contradicted] & is_inside_convex(surface.envelope_corners, ends[:, :2])
+    contradicted = areas[is_contradicted] @ np.where(is_hollow, HOLLOW_WEIGHT, 1.0)
+    # Depth cameras leave holes along a silhouette, which are most of a thing as thin as a pen.
+    is_edge_hole = is_in_view & ~is_contradicted & ~view.is_known[pixel] & (facing < 0.8)
+    measurable = areas.sum() - areas[is_edge_hole].sum()
 
     points, _, distances = registration.off_surface(pose)
     errors = distances / view.tolerance
@@ -298,15 +314,47 @@ def weigh(registration: Registration, pose: Array) -> PoseEvidence:
     if surface.unseen is not None:
         is_high = points[:, 2] > surface.height + view.tolerance
         is_fringe &= is_high | ~is_inside_convex(surface.envelope_corners, points[:, :2])
+    fringe_areas = registration.measured_areas[is_fringe] / (4 * math.sqrt(seen))
+    if fringe_areas.sum() > WIDEST_FRINGE / 2:  # a narrower fringe passes anyway
+        is_own = is_inside_convex(surface.envelope_corners, points[is_fringe, :2])
+        is_own |= _continues_surface(registration, pose, is_fringe)
+        neighbour_weight = np.interp(np.median(errors[is_on]), CLOSE_FIT, (NEIGHBOUR_WEIGHT, 1.0))
+        fringe_areas *= np.where(is_own, 1.0, neighbour_weight)
     roughness = math.sqrt(np.mean(errors[is_on] ** 2))
     return PoseEvidence(
-        seen=seen / areas.sum(),
+        seen=seen / measurable,
         contradicted=contradicted / (seen + contradicted),
-        fringe=registration.measured_areas[is_fringe].sum() / (4 * math.sqrt(seen)),
+        fringe=fringe_areas.sum(),
         roughness=roughness,
         misfit=registration.measured_areas @ np.nan_to_num(errors, nan=roughness).clip(max=1) ** 2 + contradicted,
         behind_arm=areas[is_in_view & view.is_arm[pixel]].sum() / areas.sum(),
     )
+
+
+def _continues_surface(registration: Registration, pose: Array, chosen: Mask) -> Mask:
+    """For each `chosen` measured point: whether the surface there faces the same way as the model does nearest to it.
+
+    A larger object goes on where the model ends. A neighbour meets it at a crease, or lies beyond its silhouette.
+    """
+    view, surface, side = registration.view, registration.surface, registration.side
+    measured = registration.measured[chosen]
+    row, column = view.project(measured).pixel
+    span = max(2, round(_NORMAL_SPAN / registration.pixel_size))
+    rows, columns = view.depth.shape
+    tangents = []
+    for down, right in ((span, 0), (0, span)):
+        # Of the two one-sided differences, the shorter is the less likely to cross an edge or a hole.
+        after = view.points[(row + down).clip(max=rows - 1), (column + right).clip(max=columns - 1)] - measured
+        before = measured - view.points[(row - down).clip(min=0), (column - right).clip(min=0)]
+        is_after = np.linalg.norm(after, axis=1) < np.linalg.norm(before, axis=1)
+        tangents.append(np.where(is_after[:, None], after, before))
+    normals = np.cross(*tangents) @ surface.table_from_object(pose)[:3, :3]
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(min=1e-12)
+    points = surface.unplaced(measured, pose)
+    nearest = side.tree.query(points, k=[*range(1, min(12, len(side.points)) + 1)])[1]
+    is_parallel = np.einsum("ij,ikj->ik", normals, side.normals[nearest]) > _SAME_FACING
+    steps = np.einsum("ij,ikj->ik", normals, points[:, None] - side.points[nearest])
+    return (is_parallel & (np.abs(steps) < 1.5 * view.tolerance)).any(axis=1)
 
 
 def judge(registration: Registration, pose: Array) -> PoseMatch:

@@ -2,7 +2,8 @@
 
 The space above the table becomes an occupancy grid, whose voxels score +1 where a surface is measured and -1 where the
 camera sees through them. Cross-correlating it with the voxelised model by FFT, once for each yaw, scores every planar
-pose. The best poses are then refined by ICP.
+pose. A pose scores more if a ring around it is empty, or a thin object would fit as well into any larger thing's side.
+The best poses are then refined by ICP.
 """
 
 import math
@@ -38,6 +39,8 @@ OTHER_SIZE_MISFIT = 0.8
 """A candidate is rejected if the model at one of `OTHER_SIZES` fits it with less than this fraction of the misfit."""
 CLOSE_AREA = 4e-4
 """With a rough scan, noise can add this much to the misfit at the true yaw [m²]. A knob of 15 mm adds more."""
+SMALL_RADIUS = 0.04
+"""A model this small must be wholly in the picture, as it fits a corner of most things that the edge cuts off [m]."""
 PLACES = 8
 YAWS_PER_PLACE = 4
 """ICP is run at the best `PLACES` positions, from this many yaws at each."""
@@ -45,6 +48,8 @@ _CUBE_SIZES = (0.005, 0.009)
 _MOST_CUBES_ACROSS = 220
 _MOST_LAYERS = 10
 _QUICK_POINTS = 250
+_RING_CUBES = 3
+"""The ring that should be empty lies this many cubes outside the model."""
 
 
 @dataclass(frozen=True)
@@ -133,6 +138,9 @@ def _best_of(surface: SurfaceModel, posed: PosedFrame, starts: list[Array]) -> P
     best, (registration, pose) = weighed[0]
     if best.confidence < RIVAL_CONFIDENCE or best.seen < WELL_SEEN or _is_other_size(registration, pose, best):
         return None
+    is_cut_off = not registration.view.project(surface.placed(registration.expected, pose)).is_in_view.all()
+    if is_cut_off and surface.radius < SMALL_RADIUS:
+        return None
     ties = tuple(
         other
         for evidence, (_, other) in weighed[1:]
@@ -176,19 +184,20 @@ def _starts(surface: SurfaceModel, view: DepthView, region: shapely.Polygon) -> 
     raised = raised[is_low & shapely.contains_xy(region, raised[:, 0], raised[:, 1])]
     if not len(raised):
         return
-    lower = raised[:, :2].min(axis=0) - surface.radius
-    extent = np.ptp(raised[:, :2], axis=0) + 2 * surface.radius
+    margin = surface.radius + _RING_CUBES * _CUBE_SIZES[0]
+    lower = raised[:, :2].min(axis=0) - margin
+    extent = np.ptp(raised[:, :2], axis=0) + 2 * margin
     size = max(float(np.clip(surface.radius / 12, *_CUBE_SIZES)), extent.max() / _MOST_CUBES_ACROSS)
     shape = tuple(fft.next_fast_len(math.ceil(side / size), real=True) for side in extent)
     yaws = np.linspace(0, math.tau, int(np.clip(math.pi * surface.radius / size, 24, 72)), endpoint=False)
     scores = _scores(surface, view, lower, size, shape, yaws)
 
-    reach = math.ceil(0.4 * surface.radius / size)
+    reach = max(math.ceil(0.4 * surface.radius / size), _RING_CUBES)
     remaining = scores.max(axis=0)
     highest = remaining.max()
     for _ in range(PLACES):
         i, j = np.unravel_index(remaining.argmax(), remaining.shape)
-        if remaining[i, j] <= max(0.3 * highest, 0):
+        if remaining[i, j] <= max(0.15 * highest, 0):
             return
         first_i = max(int(i) - reach, 0)
         first_j = max(int(j) - reach, 0)
@@ -226,10 +235,16 @@ def _scores(
     is_in_layer = gaps.min(axis=1) <= size / 2
     layer = gaps.argmin(axis=1)[is_in_layer]
     offsets = (surface.points[is_in_layer, :2] - surface.centre) / size
+    border = surface.envelope.buffer(_RING_CUBES * size).exterior.segmentize(size)
+    ring = (shapely.get_coordinates(border) - surface.centre) / size
     scores = np.empty((len(yaws), *shape), np.float32)
     for index, yaw in enumerate(yaws):
         i, j = (np.rint(rotate(offsets, yaw)).astype(int) % shape).T
         kernel = np.zeros((layers, *shape), np.float32)
         kernel[layer, i, j] = 1.0
-        scores[index] = fft.irfft2(np.sum(spectrum * fft.rfft2(kernel).conj(), axis=0), shape)
+        agreement = fft.irfft2(np.sum(spectrum * fft.rfft2(kernel).conj(), axis=0), shape)
+        ring_kernel = np.zeros(shape, np.float32)
+        ring_kernel[*(np.rint(rotate(ring, yaw)).astype(int) % shape).T] = 1.0
+        ring_occupancy = fft.irfft2(spectrum.mean(axis=0) * fft.rfft2(ring_kernel).conj(), shape) / ring_kernel.sum()
+        scores[index] = agreement * np.exp(-2 * ring_occupancy)
     return scores

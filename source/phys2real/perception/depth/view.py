@@ -100,8 +100,9 @@ class DepthView:
         self.rays = frame.rays[rows, columns]
         offsets: np.ndarray = cv2.transform(self.rays * self.depth[..., None], self.axes)
 
-        heights = offsets[::3, ::3, 2][self.is_known[::3, ::3]] + self.camera[2]
-        near = heights[np.abs(heights) < _NEAR_TABLE]
+        heights = offsets[::3, ::3, 2] + np.float32(self.camera[2])
+        is_near_table = self.is_known[::3, ::3] & (np.abs(heights) < _NEAR_TABLE)
+        near = heights[is_near_table]
         level = float(np.median(near)) if len(near) else 0.0
         # Only the lower half measures the noise, as the feet of objects are in the upper.
         noise = 1.48 * float(np.median(level - near[near <= level])) if len(near) else 0.0
@@ -112,7 +113,7 @@ class DepthView:
         """The standard deviation of the table's height [m]."""
         self.floor = 0.001 + 2.5 * self.noise
         """Points lower than this cannot be told from the table [m]."""
-        self.tolerance = 0.0025 + 2 * self.noise
+        self.tolerance = 0.0025 + 2 * min(self.noise, _sensor_noise(heights, is_near_table))
         """A measured point within this distance of a surface counts as lying on it [m]."""
 
         is_above = self.is_known & (self.points[..., 2] > self.floor)
@@ -170,6 +171,13 @@ class DepthView:
         rows, columns = self.depth.shape
         is_in_view = (row >= 0) & (row < rows) & (column >= 0) & (column < columns)
         return Projection(position, (row * is_in_view, column * is_in_view), is_in_view, in_camera[..., 2])
+
+
+def _sensor_noise(heights: Array, is_table: Mask) -> float:
+    """An upper estimate of the noise in an image of the table's heights [m], without its slopes, mats and papers."""
+    ripples = np.abs(heights - cv2.blur(heights, (3, 3)))[is_table]
+    # Edges spoil many of these, so a low quantile is scaled up to a standard deviation.
+    return max(5 * float(np.quantile(ripples, 0.25)), LEAST_NOISE) if len(ripples) else LEAST_NOISE
 
 
 def distance_to(mask: Mask) -> np.ndarray:
