@@ -226,7 +226,7 @@ def udp(free_port):
     from phys2real.perception.cell_layout import UdpSettings
     from phys2real.perception.trackers.udp import UdpTracker
 
-    tracker = UdpTracker(UdpSettings(port=free_port))
+    tracker = UdpTracker(UdpSettings(port=free_port), ["block"])
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
         sender.bind(("127.0.0.1", 0))
 

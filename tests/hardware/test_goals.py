@@ -7,8 +7,8 @@ import pytest
 
 from phys2real.core.stops import Stop
 from phys2real.hardware.messages import RunTrial
+from phys2real.hardware.progress import GoalProgress
 from phys2real.hardware.records import DeploymentFolder
-from phys2real.hardware.trial import GoalProgress
 from phys2real.task.settings import Tolerances
 
 FIRST = (0.5, 0.2, 0.0)

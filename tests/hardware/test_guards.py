@@ -13,12 +13,11 @@ from phys2real.hardware.arm import check_arm
 from phys2real.hardware.guards import (
     BlindPushGuard,
     OutlineDistance,
-    PoseMonitor,
-    SceneMonitor,
     ScrapeGuard,
     Tick,
     trial_guards,
 )
+from phys2real.hardware.monitors import PoseMonitor, SceneMonitor
 from phys2real.hardware.simulated_cell.client import example_cell
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.locator import Locator
@@ -202,12 +201,12 @@ def test_the_arm_waits_for_a_disturbance_but_not_for_ever_and_not_for_one_that_i
 
 def test_the_monitor_forgives_a_glimpse_lost_and_a_wrapped_yaw_but_not_a_flip(cell, udp):
     tracker, send = udp
-    monitor = PoseMonitor(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
+    monitor = PoseMonitor("block", tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
 
     def see(now, yaw):
         quaternion = None if yaw is None else Rotation.from_euler("z", yaw).as_quat().tolist()
         send(frame=round(1000 * now), position=[0.5, 0.0, 0.0], quaternion=quaternion)
-        monitor.update(now)
+        monitor.update(now, tracker.poll())
         return monitor.check(now)[2]
 
     assert [see(0.0, 3.1), see(0.1, None), see(0.14, -3.1)] == pytest.approx([3.1, 3.1, -3.1])
@@ -220,11 +219,11 @@ def test_the_monitor_forgives_a_glimpse_lost_and_a_wrapped_yaw_but_not_a_flip(ce
 )
 def test_an_object_that_is_lost_while_it_leans_has_tipped(cell, udp, last_tilts, reason):
     tracker, send = udp
-    monitor = PoseMonitor(tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
+    monitor = PoseMonitor("block", tracker, Locator(np.eye(4), np.eye(4), 0.0), cell.limits)
     for frame, tilt in enumerate([0, *last_tilts]):
         quaternion = None if tilt is None else Rotation.from_euler("x", tilt, degrees=True).as_quat().tolist()
         send(frame=frame, position=[0.5, 0.0, 0.0], quaternion=quaternion)
-        monitor.update(0.2 * frame)
+        monitor.update(0.2 * frame, tracker.poll())
     with pytest.raises(Stop, match=reason):
         monitor.check(0.2 * frame)
 

@@ -39,7 +39,7 @@ def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cel
         with start_arm(simulator.pace) as arm:
             host, tracker = simulator.build(cell, run.obj, run.object_folder)
             cell = cell.model_copy(update={"tracker": tracker})
-            request = Connect(host, cell, thin(run.obj), true_calibration(cell, run.obj))
+            request = Connect(host, cell, {"tblock": thin(run.obj)}, true_calibration(cell, run.obj))
             arm.connect(request)
             simulator.stage(replace(LOW_START, fault="reflex"))
             arm.preflight(0.4)

@@ -22,7 +22,7 @@ from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.calibration.touches import Touch, fit_touches, touch_spots
 from phys2real.perception.cell_layout import TagSettings
 from phys2real.perception.frames import Lens
-from phys2real.perception.trackers.apriltag import TagTracker, find_tag
+from phys2real.perception.trackers.apriltag import TagTracker, find_tags
 from phys2real.perception.trackers.interface import Detection
 
 TAG = TagSettings(tag=3, size=0.05, camera=0, intrinsics=(920.0, 915.0, 645.0, 352.0))
@@ -144,16 +144,18 @@ def test_real_photos_give_their_tags_angle(real_data, degrees):
     """Photos by Xiaohan Wang (BSD-2-Clause) of an upright tag on a turntable, from a camera that is pitched down."""
     lens, settings = Lens((329.873, 332.946, 528.0, 396.0)), TAG.model_copy(update={"tag": 76, "size": 0.065})
     picture = cv2.imread(str(real_data / f"tags/test_image_rotation_{degrees}.png"), cv2.IMREAD_GRAYSCALE)
-    _, turn, _ = Rotation.from_matrix(find_tag(picture, lens, settings).tracker_from_marker[:3, :3]).as_euler("XYZ")
+    _, turn, _ = Rotation.from_matrix(
+        find_tags(picture, lens, settings)[settings.tag].tracker_from_marker[:3, :3]
+    ).as_euler("XYZ")
     assert math.degrees(turn) == pytest.approx(degrees, abs=5)
-    assert find_tag(picture, lens, TAG).tracker_from_marker is None
+    assert find_tags(picture, lens, TAG)[TAG.tag].tracker_from_marker is None
 
 
 def test_a_camera_is_calibrated_and_then_locates_the_object_on_the_table_plane(cell, tblock):
     random = np.random.default_rng(0)
 
     def sight(body):
-        return find_tag(render(body, random), LENS, TAG)
+        return find_tags(render(body, random), LENS, TAG)[TAG.tag]
 
     fit = fit_touches(*make_touches(cell, tblock, random, sight), tblock, cell.pusher)
     distance, degrees = worst_error(fit, sight, random)
@@ -179,17 +181,17 @@ def test_a_live_camera_gives_detections(monkeypatch):
 
     def counted_search(*arguments):
         searches.release()
-        return find_tag(*arguments)
+        return find_tags(*arguments)
 
-    monkeypatch.setattr("phys2real.perception.trackers.apriltag.find_tag", counted_search)
+    monkeypatch.setattr("phys2real.perception.trackers.apriltag.find_tags", counted_search)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Stream) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         settings = TAG.model_copy(update={"camera": f"http://127.0.0.1:{server.server_port}/stream"})
         with pytest.raises(InputError, match="gives 1280 x 720 pixels"):
-            TagTracker(settings.model_copy(update={"resolution": (640, 480)}))
-        tracker = TagTracker(settings)
+            TagTracker(settings.model_copy(update={"resolution": (640, 480)}), ["block"])
+        tracker = TagTracker(settings, ["block"])
         assert all(searches.acquire(timeout=60) for _ in range(2))  # the first has ended once the second begins
-        detection = tracker.poll()
+        detection = tracker.poll()["block"]
         assert (ROBOT_FROM_CAMERA @ detection.tracker_from_marker)[:3, 3] == pytest.approx(
             (0.51, 0.06, 0.04), abs=0.015
         )
@@ -201,6 +203,6 @@ def test_a_missing_camera_and_a_recording_are_refused(tmp_path):
     (tmp_path / "old.mp4").touch()
     for camera, complaint in ((tmp_path / "video9", "no picture"), (tmp_path / "old.mp4", "recording")):
         with pytest.raises(InputError, match=complaint):
-            TagTracker(TAG.model_copy(update={"camera": str(camera)}))
+            TagTracker(TAG.model_copy(update={"camera": str(camera)}), ["block"])
     with pytest.raises(InputError, match="Cannot start a RealSense"):
-        TagTracker(TagSettings(tag=0, size=0.05, camera="realsense", resolution=(7, 7)))
+        TagTracker(TagSettings(tag=0, size=0.05, camera="realsense", resolution=(7, 7)), ["block"])

@@ -17,7 +17,7 @@ from phys2real import InputError
 from phys2real.commands.main import main
 from phys2real.core.stops import Stop
 from phys2real.hardware.cell import Limits
-from phys2real.hardware.guards import PoseMonitor
+from phys2real.hardware.monitors import PoseMonitor
 from phys2real.perception.cameras import OpenCvCamera, open_camera, open_grey_camera
 from phys2real.perception.cell_layout import DepthSettings, TagSettings
 from phys2real.perception.frames import GreyFrame, Lens
@@ -51,11 +51,11 @@ def test_a_realsense_keeps_its_rate_in_dim_light_and_its_own_stamp_is_used(monke
 def test_a_pose_is_as_old_as_its_capture_and_a_very_late_one_is_not_used():
     locator = SimpleNamespace(place=lambda detection: SimpleNamespace(is_plausible=True, pose=(0.5, 0.0, 0.0)))
     delays = iter([0.12, 0.8])
-    tracker = SimpleNamespace(poll=lambda: Detection(np.eye(4), age=0.02, delay=next(delays)), hint=str)
-    watch = PoseMonitor(tracker, locator, Limits())
-    watch.update(1.0)
+    tracker = SimpleNamespace(poll=lambda: {"block": Detection(np.eye(4), age=0.02, delay=next(delays))}, hint=str)
+    watch = PoseMonitor("block", tracker, locator, Limits())
+    watch.update(1.0, tracker.poll())
     assert watch.check(1.1) and watch.seen_at == pytest.approx(0.86)
-    watch.update(1.2)
+    watch.update(1.2, tracker.poll())
     with pytest.raises(Stop, match="stale_pose"):
         watch.check(1.2)
 
@@ -134,14 +134,14 @@ def test_a_tag_trackers_threads_outlive_an_error_and_its_hint_names_it(monkeypat
     )
     monkeypatch.setattr("phys2real.perception.trackers.apriltag.open_grey_camera", lambda _: camera)
     monkeypatch.setattr(
-        "phys2real.perception.trackers.apriltag.find_tag", lambda *_: stage("detector", Detection(np.eye(4)))
+        "phys2real.perception.trackers.apriltag.find_tags", lambda *_: stage("detector", {0: Detection(np.eye(4))})
     )
-    tracker = TagTracker(TagSettings(tag=0, size=0.05, camera="realsense"))
+    tracker = TagTracker(TagSettings(tag=0, size=0.05, camera="realsense"), ["block"])
     try:
         assert all(calls[failing].acquire(timeout=5) for _ in range(2))
-        assert tracker.poll() is None and "Device disconnected" in tracker.hint()
+        assert not tracker.poll() and "Device disconnected" in tracker.hint("block")
         is_mended.set()
-        while tracker.poll() is None:
+        while not tracker.poll():
             assert calls["detector"].acquire(timeout=5)
     finally:
         tracker.close()
@@ -156,18 +156,18 @@ def test_a_camera_that_hangs_gives_no_new_detection(monkeypatch):
         reads.release()
         return GreyFrame(np.zeros((8, 8), np.uint8), 0.0)
 
-    def find_tag(*arguments):
+    def find_tags(*arguments):
         searches.release()
-        return Detection(np.eye(4))
+        return {0: Detection(np.eye(4))}
 
     camera = SimpleNamespace(lens=Lens((900, 900, 640, 360)), read=read, close=lambda: None)
     monkeypatch.setattr("phys2real.perception.trackers.apriltag.open_grey_camera", lambda _: camera)
-    monkeypatch.setattr("phys2real.perception.trackers.apriltag.find_tag", find_tag)
-    tracker = TagTracker(TagSettings(tag=0, size=0.05, camera="realsense"))
+    monkeypatch.setattr("phys2real.perception.trackers.apriltag.find_tags", find_tags)
+    tracker = TagTracker(TagSettings(tag=0, size=0.05, camera="realsense"), ["block"])
     try:
         assert searches.acquire(timeout=5)
         assert all(reads.acquire(timeout=5) for _ in range(20_000))
     finally:
         tracker.close()
     assert not searches.acquire(blocking=False)
-    assert tracker.poll() is not None and tracker.poll() is None
+    assert "block" in tracker.poll() and not tracker.poll()

@@ -96,6 +96,16 @@ STOP_CONDITIONS = (
         check="The object moved by 1 cm or 6° before the pusher was down.",
     ),
     StopCondition(
+        "other_moved",
+        words="another object moved",
+        check="An object that was to stay put moved by 1 cm, tipped or was lifted, or the pushed one ran into it.",
+    ),
+    StopCondition(
+        "other_missing",
+        words="another object went missing",
+        check="For 1 s a depth camera sees its place empty, or for 2 s its marker is lost while the arm is far away.",
+    ),
+    StopCondition(
         "object_outside",
         words="the object left the workspace",
         check="The object's origin is 3 cm beyond the workspace.",
@@ -173,7 +183,7 @@ STOP_CONDITIONS = (
     StopCondition(
         "arm_error",
         words="the connection to the arm failed",
-        check="The connection failed, or the arm refused or ended control.",
+        check="The connection failed, the driver raised an exception or hung, or the arm refused or ended control.",
         kind="arm",
     ),
     # The computer
@@ -241,10 +251,12 @@ class Stop(Exception):
     Args:
         reason: The name of one of `STOP_CONDITIONS`.
         detail: Sentences for the operator: what was measured, and the remedy.
+        subject: The name of the object that caused it, if that is not the one that was being pushed.
     """
 
-    def __init__(self, reason: str, detail: str) -> None:
+    def __init__(self, reason: str, detail: str, subject: str | None = None) -> None:
         super().__init__(reason, detail)
+        self.subject = subject
         self.condition = stop_condition(reason)
         self.reason = reason
         self.detail = detail

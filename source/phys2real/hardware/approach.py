@@ -1,10 +1,11 @@
-"""The approach to a trial's start: straight up, over the object and the obstacles, and down beside the object.
+"""The approach to a trial's start: clear of the objects, up, over all that is in the way, and down beside the object.
 
-The pusher travels 4 cm above whatever it passes. If the arm cannot pass over an obstacle, the pusher lands where the
-way is free, or the trial is refused.
+The other objects count among the cell's obstacles here. The pusher travels 4 cm above whatever it passes. If the arm
+cannot pass over an obstacle, the pusher lands where the way is free, or the trial is refused.
 """
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,21 +14,27 @@ import shapely
 from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose, polar, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.arm import TICK
 from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
-from phys2real.hardware.safety import KeepOutZone, forbidden_zone, place_of
+from phys2real.hardware.neighbours import Solid
+from phys2real.hardware.safety import KEEP_OUT_MARGIN, KeepOutZone, forbidden_zone, place_of
 from phys2real.objects.fr3 import comfortable_reach
 from phys2real.objects.model import PushObject
 from phys2real.perception.observations import TablePlane
-from phys2real.task.surroundings import tallest
+from phys2real.task.surroundings import Obstacle, tallest
 
 HIGHEST_PASS = 0.3
 """The pusher passes over nothing whose top is above this z [m], since the upper arm is not much higher."""
 LANDING_GAP = 0.03
 """The pusher lands this far from the object [m], to allow for the calibration's error and for a small nudge."""
+LEAST_LANDING_GAP = 0.01
+"""Where the planner suggests it, or there is no more room, the pusher lands this near to an object [m]."""
+BACK_OFF_GAP = 0.006
+LONGEST_BACK_OFF = 0.08
+"""Before it rises, the pusher slides this far clear of the objects, by a straight move of at most this length [m]."""
 EDGE_MARGIN = 0.01
 """The pusher lands at least this far inside the workspace, and outside the keep-out zone [m]."""
 TURN_RATE = 0.4
@@ -39,6 +46,8 @@ _PEAK_SPEED = 1.5
 _PEAK_ACCELERATION = 6.0
 _PATH_POINTS = 32
 _PATH_MARGIN = 0.005
+_BACK_OFF_STEPS = 20
+_BACK_OFF_DIRECTIONS = 24
 
 
 class Waypoint(NamedTuple):
@@ -83,6 +92,11 @@ class Leg:
         return tip, rotation, (next_tip - tip) / TICK
 
 
+def among(cell: Cell, others: Sequence[Obstacle]) -> Cell:
+    """The cell with these objects among its obstacles. They do not count towards the limit on a user's obstacles."""
+    return cell.model_copy(update={"obstacles": (*cell.obstacles, *others)})
+
+
 def spots_around(cell: Cell, obj: PushObject, pose: Pose, distance: float, spacing: float) -> list[Array]:
     """The points (2,) around the object at which the pusher may land, in the base frame [m].
 
@@ -100,14 +114,16 @@ def spots_around(cell: Cell, obj: PushObject, pose: Pose, distance: float, spaci
     return [spot for spot in inside if not keep_out.forbids(spot, EDGE_MARGIN)]
 
 
-def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array) -> tuple[Array, float]:
-    """Choose the nearest point just clear of the object that the pusher can get to.
+def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array, suggested: Point | None = None) -> tuple[Array, float]:
+    """Choose a point just clear of the object that the pusher can get to.
 
     Args:
         cell: Gives the workspace and the obstacles.
         obj: The object.
         pose: The object's pose.
         tip: (2,) or (3,): the present position of the pusher's tip, in the base frame [m].
+        suggested: Where the planner would land. It is taken if it is safe, and otherwise the nearest point that is.
+            Without it, the point nearest to `tip` is taken.
 
     Returns:
         The point (2,), and the z at which the tip travels there [m].
@@ -115,27 +131,57 @@ def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array) -> tuple[Array,
     Raises:
         InputError: There is no such point, or every path leads past an obstacle that the arm cannot reach over.
     """
-    gap = LANDING_GAP if obj.height <= cell.pusher.length else 0.0  # the wrist's reach has its own margin
-    spots = spots_around(cell, obj, pose, cell.pusher.reach(obj.height) + gap, spacing=0.005)
-    if not spots and cell.obstacles:
-        raise InputError("The obstacles and the workspace leave the pusher no room beside the object. Move it.")
-    if not spots:
-        raise InputError("The workspace has no room for the pusher beside the object. Move the object, or widen it.")
-
-    zones = [forbidden_zone(obstacle, cell.pusher) for obstacle in cell.obstacles]
-    start = np.array(Waypoint.above(tip[:2], 0.0))
-    for spot in sorted(spots, key=lambda spot: math.dist(spot, tip[:2])):
-        reaches, bearings, _ = np.linspace(start, Waypoint.above(spot, 0.0), _PATH_POINTS).T
-        path = shapely.LineString(polar(reaches, bearings))
-        passed = [each for each, zone in zip(cell.obstacles, zones, strict=True) if zone.dwithin(path, _PATH_MARGIN)]
-        height = cell.overhead_height(obj, passed)
-        if tallest(passed) <= obj.height or _can_pass_at(cell, height, reaches):
+    lowest = cell.overhead_height(obj)
+    blocking = None
+    for spot in _landing_spots(cell, obj, pose, tip[:2], suggested):
+        height, blocking = travel_height(cell, lowest, tip[:2], spot)
+        if blocking is None:
             return spot, height
-    blocking = max(passed, key=lambda each: each.top)
-    raise InputError(
-        f"The arm cannot pass over the obstacle at {place_of(blocking)}, {100 * blocking.top:.0f} cm high. "
-        "Take it away, or guide the pusher by hand to beside the object."
-    )
+    if blocking is not None:
+        raise InputError(
+            f"The arm cannot pass over the obstacle at {place_of(blocking)}, {100 * blocking.top:.0f} cm high. "
+            "Take it away, or guide the pusher by hand to beside the object."
+        )
+    if cell.obstacles:
+        raise InputError("The obstacles and the workspace leave the pusher no room beside the object. Move it.")
+    raise InputError("The workspace has no room for the pusher beside the object. Move the object, or widen it.")
+
+
+def _landing_spots(cell: Cell, obj: PushObject, pose: Pose, start: Array, suggested: Point | None) -> Iterator[Array]:
+    """The points (2,) at which the pusher may land, the best first."""
+    reach = cell.pusher.reach(obj.height)
+    if suggested is not None and all(map(math.isfinite, suggested)):
+        start = np.array(suggested, dtype=float)
+        footprint = shapely.Polygon(to_base_frame(obj.footprint, pose))
+        is_clear = footprint.distance(shapely.Point(start)) >= reach + LEAST_LANDING_GAP
+        is_kept_out = KeepOutZone(cell.obstacles, cell.pusher).forbids(start, LEAST_LANDING_GAP - KEEP_OUT_MARGIN)
+        if is_clear and not is_kept_out and cell.workspace.contains(start[0], start[1], tolerance=0.0):
+            yield start
+    # The wrist's reach has its own margin.
+    for gap in (LANDING_GAP, LEAST_LANDING_GAP) if obj.height <= cell.pusher.length else (0.0,):
+        spots = spots_around(cell, obj, pose, reach + gap, spacing=0.005)
+        yield from sorted(spots, key=lambda spot: math.dist(spot, start))
+
+
+def travel_height(cell: Cell, lowest: float, start: Array, end: Array) -> tuple[float, Obstacle | None]:
+    """How high the pusher must travel between two points.
+
+    Args:
+        cell: Gives the obstacles.
+        lowest: The z at which the tip would travel if there were no obstacle [m].
+        start: (2,): the first point, in the base frame [m].
+        end: (2,): the last.
+
+    Returns:
+        The tip's z [m], and the obstacle that the arm cannot pass over, if there is one.
+    """
+    reaches, bearings, _ = np.linspace(Waypoint.above(start, 0.0), Waypoint.above(end, 0.0), _PATH_POINTS).T
+    path = shapely.LineString(polar(reaches, bearings))
+    passed = [each for each in cell.obstacles if forbidden_zone(each, cell.pusher).dwithin(path, _PATH_MARGIN)]
+    height = cell.table_height + tallest(passed) + OVERHEAD_CLEARANCE
+    if not passed or height <= lowest:
+        return lowest, None
+    return height, None if _can_pass_at(cell, height, reaches) else max(passed, key=lambda each: each.top)
 
 
 def _can_pass_at(cell: Cell, height: float, reaches: Array) -> bool:
@@ -171,8 +217,71 @@ def plan_leg(
     return Leg(name, start, end, first, turn, seconds)
 
 
+def plan_back_off(
+    cell: Cell, table: TablePlane, placed: Sequence[tuple[Solid, Pose]], tip: Array, rotation: Rotation
+) -> list[Leg]:
+    """The leg that slides a lowered pusher clear of the objects, or no leg if it is clear already.
+
+    A pusher that rose while it touched an object would drag it up, and a foot would hook under an overhang.
+
+    Args:
+        cell: Gives the workspace, the fixed obstacles and the limits.
+        table: The calibrated plane of the table.
+        placed: Every object on the table, with its pose.
+        tip: (3,): the tip's position at the start, in the base frame [m].
+        rotation: The pusher's orientation, which it keeps.
+
+    Raises:
+        InputError: A foot may be under an object, and cannot slide out.
+    """
+    height = tip[2] - table.height_at(tip)
+    parts = cell.pusher.shape.working_parts
+    can_hook = any(part.reach(part.top) < parts[0].reach(parts[0].top) for part in parts)
+    polygons, reaches = [], []
+    for solid, pose in placed:
+        for corners in (solid.outline, solid.footprint)[: 1 + can_hook]:
+            polygon = shapely.Polygon(to_base_frame(corners, pose))
+            reach = cell.pusher.reach(min(solid.height - height, cell.pusher.shape.overhang_height))
+            if height < solid.height and polygon.dwithin(shapely.Point(tip[:2]), reach + LONGEST_BACK_OFF):
+                polygons.append(polygon)
+                reaches.append(reach)
+
+    def gaps(points: Array) -> Array:
+        """The gap (..., polygons) between the pusher at these points (..., 2) and each polygon; negative inside."""
+        places = shapely.points(points)[..., None]
+        distances = shapely.distance(places, shapely.boundary(polygons))
+        return np.where(shapely.contains(polygons, places), -distances, distances) - reaches
+
+    if not polygons or (gaps_now := gaps(tip[None, :2])[0]).min() >= BACK_OFF_GAP / 2:
+        return []
+    steps = np.arange(1, _BACK_OFF_STEPS + 1) * LONGEST_BACK_OFF / _BACK_OFF_STEPS
+    directions = polar(np.ones(_BACK_OFF_DIRECTIONS), np.arange(_BACK_OFF_DIRECTIONS) * math.tau / _BACK_OFF_DIRECTIONS)
+    keep_out = KeepOutZone(cell.obstacles, cell.pusher)
+    for step in steps:  # all directions advance together, and each is dropped once it presses on something
+        points = tip[:2] + step * directions
+        along = gaps(points)
+        is_allowed = [cell.workspace.contains(*point) and not keep_out.forbids(point) for point in points]
+        is_free = np.array(is_allowed, dtype=bool) & (along >= np.minimum(gaps_now, 0.0)).all(axis=1)
+        directions, clearance = directions[is_free], along[is_free].min(axis=1)
+        if not is_free.any():
+            break
+        if clearance.max() >= BACK_OFF_GAP:
+            spot = points[is_free][clearance.argmax()]
+            ends = Waypoint.above(tip[:2], tip[2]), Waypoint.above(spot, table.height_at(spot) + height)
+            return [plan_leg("backing off", *ends, rotation, rotation, cell.limits.speed, cell.limits.acceleration)]
+    if can_hook and gaps_now.min() < -KEEP_OUT_MARGIN:
+        raise InputError("The pusher's foot may be under an object, and has no room to slide out. Free it by hand.")
+    return []
+
+
 def plan_approach(
-    cell: Cell, table: TablePlane, obj: PushObject, pose: Pose, tip: Array, rotation: Rotation
+    cell: Cell,
+    table: TablePlane,
+    obj: PushObject,
+    pose: Pose,
+    tip: Array,
+    rotation: Rotation,
+    suggested: Point | None = None,
 ) -> list[Leg]:
     """The three legs that bring the pusher upright to its pushing height beside the object.
 
@@ -183,8 +292,9 @@ def plan_approach(
         pose: The object's pose.
         tip: (3,): the tip's position at the start, in the base frame [m].
         rotation: The pusher's orientation at the start.
+        suggested: Where the planner would land, as `landing` takes it.
     """
-    spot, overhead = landing(cell, obj, pose, tip)
+    spot, overhead = landing(cell, obj, pose, tip, suggested)
     here = Waypoint.above(tip[:2], tip[2])
     lifted = here._replace(height=max(here.height, overhead))
     over_spot = Waypoint.above(spot, overhead)

@@ -73,6 +73,7 @@ def measure_touch(server: ArmServer) -> Touch:
 
 def _average(server: ArmServer) -> Touch:
     server.driver.require_closed_fingers()
+    name = server.name_of(None)
     server.tracker.poll()
     server.tick()
     began = server.state.time
@@ -82,7 +83,7 @@ def _average(server: ArmServer) -> Touch:
     seconds = LONGEST_SECONDS
     while server.state.time - began < seconds:
         server.tick()
-        detection = server.tracker.poll()
+        detection = server.tracker.poll().get(name)
         if detection is not None and detection.tracker_from_marker is not None:
             tips.append(server.state.robot_from_tip)
             markers.append(detection.tracker_from_marker)
@@ -91,7 +92,7 @@ def _average(server: ArmServer) -> Touch:
             seconds = AVERAGING_SECONDS
 
     if len(detections) < MIN_SIGHTINGS:
-        raise InputError(f"The tracker does not see the object. {server.tracker.hint()}")
+        raise InputError(f"The tracker does not see the object. {server.tracker.hint(name)}")
     tip_positions = [tip[:3, 3] for tip in tips]
     if np.ptp(tip_positions, axis=0).max() > MAX_TIP_MOTION:
         raise InputError("The pusher moved. Let go of the arm first.")

@@ -88,7 +88,7 @@ class ArmClient:
 
     def use_object(self, obj: PushObject) -> None:
         """Replace the object that the safety checks assume."""
-        self._call(UseObject(obj))
+        self._call(UseObject(None, obj))
 
     def show_pusher(self, show: Callable[[CalibrationProgress], None]) -> "list[tuple[DepthFrame, Array]]":
         """Move through the poses of a camera's calibration. Return a still frame and the joint angles (7,) of each."""

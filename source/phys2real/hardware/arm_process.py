@@ -19,6 +19,7 @@ from phys2real.hardware.franka.driver import FrankaDriver
 from phys2real.hardware.messages import (
     STOP_SIGNALS,
     DescribeObject,
+    Look,
     MeasureTouch,
     PolicyReply,
     Preflight,
@@ -26,10 +27,13 @@ from phys2real.hardware.messages import (
     RunCameraCalibration,
     RunTrial,
     UseObject,
+    Withdraw,
 )
 from phys2real.hardware.preflight import preflight
 from phys2real.hardware.records import DeploymentFolder, TrialRecord
 from phys2real.hardware.trial import TrialRunner
+from phys2real.hardware.watchdog import Watchdog
+from phys2real.hardware.withdrawal import Withdrawal
 from phys2real.perception.depth.client import FetchSeenObject, RecordFrames
 
 IDLE_POLL_SECONDS = 0.05
@@ -46,8 +50,9 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
     signals: list[int] = []
     for number in STOP_SIGNALS:
         signal.signal(number, lambda received, _: signals.append(received))
+    watchdog = Watchdog(report=lambda stop: pipe.send(_as_reply(stop)))
     try:
-        server = ArmServer(pipe.recv(), FrankaDriver, simulator)
+        server = ArmServer(pipe.recv(), FrankaDriver, simulator, watchdog)
     except Exception as error:
         with suppress(OSError):
             pipe.send(_as_reply(error))
@@ -81,16 +86,20 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
 def _reply(server: ArmServer, request: object, pipe: Connection, signals: list[int]) -> object:
     try:
         match request:
-            case Preflight(period):
-                return preflight(server, period)
+            case Look():
+                return preflight(server, None)
+            case Preflight():
+                return preflight(server, request)
+            case Withdraw():
+                return Withdrawal(server, request, pipe, signals).run()
             case RunTrial():
                 return _run_trial(server, request, pipe, signals)
             case RunCameraCalibration():
                 return CameraCalibrationMove(server, pipe, signals).run()
-            case DescribeObject():
-                return server.camera.call(FetchSeenObject())
-            case UseObject(obj):
-                server.stated_object = obj
+            case DescribeObject(name):
+                return server.camera.call(FetchSeenObject(server.name_of(name)))
+            case UseObject(name, obj):
+                server.stated_objects[server.name_of(name)] = obj
             case MeasureTouch():
                 return measure_touch(server)
             case Recover():

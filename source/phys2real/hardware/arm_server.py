@@ -1,40 +1,53 @@
 """The arm and the tracker as the arm's process holds them, and the clock by which it reads them."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
+from typing import cast
 
 import numpy as np
 
+from phys2real.core.errors import InputError
+from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose
 from phys2real.hardware.arm import TICK, ArmDriver, ArmState
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.guards import PoseMonitor
 from phys2real.hardware.messages import Connect, SimulatorProgress
+from phys2real.hardware.monitors import PoseMonitor
+from phys2real.hardware.neighbours import Solid
+from phys2real.hardware.occlusion import sight_clearance
 from phys2real.hardware.realtime import leave_control_core
+from phys2real.hardware.watchdog import Watchdog, WatchedDriver
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.depth.client import DepthTracker
-from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings, TablePlane
+from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings, Sighting, TablePlane
 from phys2real.perception.trackers import open_tracker
 from phys2real.perception.trackers.interface import Tracker
 
 type DriverFactory = Callable[[str, Cell, bool], ArmDriver]
 """Connects to the arm at an address, in a cell. The flag says whether to control it in real time."""
+HIDING_MARGIN = 0.2
+"""The arm may be hiding a marker if it is this near to the line of sight, which is only roughly known [m]."""
 
 
 class ArmServer:
     """Owns the connections to a real or simulated cell's arm and tracker, and reads both once in each tick.
 
     Args:
-        request: The arm's address, the cell, the object and the calibration.
+        request: The arm's address, the cell, the objects and the calibration.
         open_driver: Connects to the arm.
         simulator: The pipe on which a simulated cell is told to advance. None for a real arm.
+        watchdog: Guards every call of the driver.
     """
 
-    def __init__(self, request: Connect, open_driver: DriverFactory, simulator: Connection | None) -> None:
+    def __init__(
+        self, request: Connect, open_driver: DriverFactory, simulator: Connection | None, watchdog: Watchdog
+    ) -> None:
         self.stated_cell = request.cell
         """The cell as the user described it."""
         self.cell = request.cell
@@ -43,8 +56,13 @@ class ArmServer:
         self.table_plane = (
             TablePlane(self.cell.table_height) if request.calibration is None else request.calibration.table_plane
         )
-        self.stated_object = request.obj
-        """The object as the policy's process described it. None until a depth camera has seen an unknown one."""
+        self._marker_calibrations = request.marker_calibrations
+        self.stated_objects = dict(request.objects)
+        """The objects as the policy's process described them. A depth camera may follow more."""
+        self.has_checked_arm = False
+        """Whether the arm passed its last pre-flight check."""
+        self.is_aside = False
+        """Whether the arm's last move took it out of the camera's way."""
         self.tare: Array = np.zeros(3)
         """The force (3,) that the arm reports at rest, which is subtracted from every reading [N]."""
         self.is_simulated = simulator is not None
@@ -57,28 +75,65 @@ class ArmServer:
         # A camera's threads start first, or they would inherit the real-time priority that the driver gives this one.
         self._camera: DepthTracker | None = None
         if request.depth_tracker is not None:
-            self._camera = DepthTracker(request.depth_tracker, in_lock_step=self.is_simulated)
-        self.tracker: Tracker = self._camera or open_tracker(self.cell.tracker)
-        self.driver = open_driver(request.host, self.cell, not self.is_simulated)
+            only = next(iter(request.objects), "object")
+            self._camera = DepthTracker(request.depth_tracker, in_lock_step=self.is_simulated, name=only)
+        self.tracker: Tracker = self._camera or open_tracker(self.cell.tracker, list(request.objects))
+        connect = partial(open_driver, request.host, self.cell, not self.is_simulated)
+        self.driver = cast(ArmDriver, WatchedDriver(connect, watchdog))
         self.state = self._read_arm()
         """The arm at the last tick."""
-        self._poses: PoseMonitor | None = None
-        self.forget_pose()
+        self.monitors: dict[str, PoseMonitor] = {}
+        """Each object's pose at the last tick, by name. There are none while calibrating."""
+        self.missing: dict[str, str] = {}
+        """For each object that the last look did not find: what to tell the user."""
+        if self.calibration is not None and self._camera is None:
+            self.monitors = {name: self._monitor(name) for name in request.objects}
 
-    @property
-    def obj(self) -> PushObject:
-        """The object. If it has a `seen_shape`, its footprint includes whatever the camera has not seen of it."""
-        assert self.stated_object is not None
-        shape = self.seen_shape
+    def name_of(self, name: str | None) -> str:
+        """The name itself, or for None, that of the only object."""
+        if name is not None:
+            return name
+        names = self.monitors.keys() | self.stated_objects.keys()
+        if len(names) != 1:
+            raise InputError(f"There are {len(names)} objects on the table. Say which one is meant.")
+        return names.pop()
+
+    def obj(self, name: str) -> PushObject:
+        """A stated object. If it has no mesh, its footprint includes whatever the camera has not seen of it."""
+        if name not in self.stated_objects:
+            raise InputError(f"There is no object {name!r} to push. Look at the table, and name one that is on it.")
+        shape = self.shapes.get(name)
         if shape is None:
-            return self.stated_object
-        return self.stated_object.model_copy(update={"outline": shape.outline, "footprint": shape.envelope})
+            return self.stated_objects[name]
+        return self.stated_objects[name].model_copy(update={"outline": shape.outline, "footprint": shape.envelope})
+
+    def solid(self, name: str) -> Solid:
+        """The shape of any object that is followed, even one that only the camera knows."""
+        shape = self.shapes.get(name)
+        if shape is not None and name not in self.stated_objects:
+            return Solid(shape.outline, shape.envelope, shape.height)
+        obj = self.obj(name)
+        return Solid(obj.outline, obj.footprint, max(obj.height, shape.height if shape else 0.0), obj.mass)
 
     @property
-    def poses(self) -> PoseMonitor:
-        """The object's pose at the last tick."""
-        assert self._poses is not None, "only calibrating goes without a calibration"
-        return self._poses
+    def poses(self) -> dict[str, Pose]:
+        """The last tracked pose of each object that has one."""
+        return {name: monitor.pose for name, monitor in self.monitors.items() if monitor.pose is not None}
+
+    @property
+    def viewpoint(self) -> Array | None:
+        """The camera's position (3,) in the base frame [m], or None if the tracker is not one camera."""
+        if self.calibration is None or self.cell.tracker.kind not in ("depth", "apriltag"):
+            return None
+        return np.array(self.calibration.robot_from_tracker)[:3, 3]
+
+    def may_hide(self, name: str) -> bool:
+        """Whether the arm may be hiding the marker of an object, where that was last seen."""
+        pose = self.monitors[name].pose
+        if pose is None or self.is_aside:
+            return False
+        target = np.array([[*pose[:2], self.cell.table_height]])
+        return sight_clearance(self.state.tip[None], self.cell.pusher, target, self.viewpoint).item() < HIDING_MARGIN
 
     @property
     def tip_height(self) -> float:
@@ -92,9 +147,9 @@ class ArmServer:
         return self._camera
 
     @property
-    def seen_shape(self) -> SeenShape | None:
-        """For an object that has no mesh: its shape as the depth camera knows it so far."""
-        return None if self._camera is None else self._camera.shape
+    def shapes(self) -> Mapping[str, SeenShape]:
+        """The shape of each object that has no mesh, as the depth camera knows it so far."""
+        return {} if self._camera is None else self._camera.shapes
 
     @property
     def disturbance(self) -> Disturbance | None:
@@ -102,18 +157,20 @@ class ArmServer:
         return None if self._camera is None else self._camera.disturbance
 
     def tick(self) -> float:
-        """Wait for the next tick, read the arm and the object's pose, and return the seconds that have passed."""
+        """Wait for the next tick, read the arm and the objects' poses, and return the seconds that have passed."""
         self._clock.wait()
         previous_time = self.state.time
         self.state = self._read_arm()
-        if self._poses is not None:
+        if self.calibration is not None:
             self._send_joints_to_camera()
-            self._poses.update(self.state.time)
+            detections = self.tracker.poll()
+            for monitor in self.monitors.values():
+                monitor.update(self.state.time, detections)
         return self.state.time - previous_time
 
     def poll_camera(self) -> None:
         """Let the depth camera read a frame while it is being calibrated. At other times `tick` does that."""
-        if self._poses is None:
+        if self.calibration is None:
             self._send_joints_to_camera()
             self.camera.poll()
 
@@ -127,15 +184,25 @@ class ArmServer:
             self.cell = self.cell.with_obstacles(seen.obstacles).with_table(seen.table).within_view(seen.field_of_view)
         self._surroundings = seen
 
-    def forget_pose(self) -> None:
-        """Forget the object's last pose, so that the next one does not count as a jump."""
-        if self.calibration is not None:
-            self._poses = PoseMonitor(self.tracker, Locator.from_calibration(self.calibration), self.cell.limits)
+    def follow(self, sightings: Mapping[str, Sighting]) -> None:
+        """Follow the objects that a depth camera has just looked for, from where it found them."""
+        self.missing = {name: each.problem for name, each in sightings.items() if each.status not in ("seen", "hidden")}
+        self.monitors = {}
+        for name, sighting in sightings.items():
+            if name in self.stated_objects or name in self.shapes:
+                self.monitors[name] = self._monitor(name)
+                self.monitors[name].restart(None if name in self.missing else sighting.pose)
 
     def close(self) -> None:
         """Restore the arm's own settings, and release the tracker."""
-        self.driver.close()
+        with suppress(Stop):  # nobody is left to tell
+            self.driver.close()
         self.tracker.close()
+
+    def _monitor(self, name: str) -> PoseMonitor:
+        assert self.calibration is not None
+        locator = Locator.from_calibration(self._marker_calibrations.get(name, self.calibration))
+        return PoseMonitor(name, self.tracker, locator, self.cell.limits)
 
     def _read_arm(self) -> ArmState:
         reading = self.driver.read()

@@ -117,7 +117,7 @@ def open_cell(
         depth_tracker = None
         if cell.has_depth_camera:
             depth_tracker = _depth_tracker(true_cell, calibration, tracked or TrackedObject(), feed, object_folder)
-        arm.connect(Connect(host, cell, obj, calibration, depth_tracker))
+        arm.connect(Connect(host, cell, {} if obj is None else {obj.name: obj}, calibration, depth_tracker))
         yield arm, simulator
 
 

@@ -1,7 +1,7 @@
 """The checks that end a trial. They run in the arm's process at every tick, whatever the policy does.
 
-Two monitors first turn the sensors' reports into values that can be trusted: `PoseMonitor` gives the object's pose,
-and `SceneMonitor` the obstacles and the table's edge. Every `Guard` of `trial_guards` then inspects the `Tick`.
+Every `Guard` of `trial_guards` inspects the `Tick`, whose values come from `monitors`. The objects that are not being
+pushed are watched by `neighbours`.
 
 To add a stop condition, write a `Guard`, list it in `trial_guards`, and add its name to
 `phys2real.core.stops.STOP_CONDITIONS`. The checks of the arm itself, which also apply while calibrating, are in `arm`.
@@ -17,46 +17,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import shapely
-from numpy.typing import ArrayLike
 
 from phys2real.core.belief import Belief
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose
-from phys2real.hardware.cell import Cell, Limits
-from phys2real.hardware.safety import KeepOutZone, require_room_at_base
+from phys2real.hardware.cell import Cell
+from phys2real.hardware.monitors import SceneMonitor, in_base_frame, lies_still
+from phys2real.hardware.neighbours import Neighbour
 from phys2real.objects.model import PushObject
-from phys2real.perception.calibration.locator import Locator, MarkerPlacement
-from phys2real.perception.observations import Disturbance
-from phys2real.perception.trackers.interface import Detection, Tracker
 
-STILL_TOLERANCE = (0.01, math.radians(6))
-"""An object that stays within this distance [m] and angle [rad] of one pose lies still, with any tracker's noise."""
 CLEAR_GAP = 0.01
 """At this distance from the object's outline, the pusher cannot be touching the object [m]."""
 SCRAPING_REMEDY = "Calibrate again, check [payload], or raise the cell's clearance."
-
-
-def _pose_change(pose: Pose, other: Pose) -> tuple[float, float]:
-    """The distance [m] and the absolute angle [rad] between two poses."""
-    x, y, yaw = pose
-    other_x, other_y, other_yaw = other
-    return math.hypot(x - other_x, y - other_y), abs(math.remainder(yaw - other_yaw, math.tau))
-
-
-def lies_still(pose: Pose, earlier: Pose) -> bool:
-    """Whether two poses are within `STILL_TOLERANCE` of each other."""
-    distance, angle = _pose_change(pose, earlier)
-    return distance <= STILL_TOLERANCE[0] and angle <= STILL_TOLERANCE[1]
-
-
-def _in_base_frame(points: ArrayLike, pose: Pose) -> Array:
-    """Points (..., 2) of an object at this pose, in the base frame."""
-    x, y, yaw = pose
-    cos, sin = math.cos(yaw), math.sin(yaw)
-    return np.asarray(points) @ [[cos, sin], [-sin, cos]] + (x, y)
 
 
 class OutlineDistance:
@@ -72,161 +46,6 @@ class OutlineDistance:
         local = complex(point[0] - x, point[1] - y) * complex(math.cos(yaw), -math.sin(yaw))
         distance = self._edge.distance(shapely.Point(local.real, local.imag))
         return -distance if shapely.contains_xy(self._polygon, local.real, local.imag) else distance
-
-
-class PoseMonitor:
-    """Keeps the newest tracked pose that is plausible, and stops the arm if it jumps or is too old.
-
-    Args:
-        tracker: The source of the marker's poses.
-        locator: Turns a marker's pose into the object's, in the base frame.
-        limits: The time-out and the greatest jumps.
-    """
-
-    LONGEST_DELAY = 0.5
-    """A pose is dropped if it was captured longer than this before it arrived [s]."""
-    FASTEST_TURN = 3.0
-    """No pushed object turns faster than this [rad/s]."""
-    TIPPING_TILTS = (math.radians(7), math.radians(120))
-    """An object that is lost while tilted by an angle between these has tipped. More is a flipped marker pose."""
-
-    def __init__(self, tracker: Tracker, locator: Locator, limits: Limits) -> None:
-        self._tracker = tracker
-        self._locator = locator
-        self._limits = limits
-        self.pose: Pose | None = None
-        self.seen_at = -math.inf
-        """When `pose` was captured, if the tracker can tell, and otherwise when it arrived [s]."""
-        self.arrived_at = -math.inf
-        self.is_seen = False
-        """Whether the tracker's last report was a good pose."""
-        self.confidence: float | None = None
-        """The confidence of the last report, from 0 to 1, if the tracker states one."""
-        self._is_untracked = False
-        self._heard_at = -math.inf
-        self._last_seen: tuple[Detection, MarkerPlacement] | None = None
-        self._jump: Stop | None = None
-
-    def update(self, now: float) -> None:
-        """Take the tracker's newest report, if there is one."""
-        self._jump = None
-        detection = self._tracker.poll()
-        if detection is None or detection.delay > self.LONGEST_DELAY:
-            return
-        self._heard_at = now
-        self.is_seen = False
-        self.confidence = detection.confidence
-        self._is_untracked = detection.tracker_from_marker is None
-        if self._is_untracked:
-            return
-        placement = self._locator.place(detection)
-        self._last_seen = detection, placement
-        if not placement.is_plausible:
-            return
-        self.arrived_at = now - detection.age
-        seen_at = self.arrived_at - detection.delay
-        self._jump = self._jump_to(placement.pose, seen_at)
-        self.pose = placement.pose
-        self.seen_at = seen_at
-        self.is_seen = True
-
-    def check(self, now: float) -> Pose:
-        """Return the object's tracked pose. Raises `Stop` if it has just jumped, or no good one has come in time."""
-        if self._jump is not None:
-            raise self._jump
-        if self.pose is not None and now - self.arrived_at <= self._limits.pose_timeout:
-            return self.pose
-        if self.is_seen or now - self._heard_at > self._limits.pose_timeout:
-            raise Stop("stale_pose", f"No fresh pose comes from the tracker. {self._tracker.hint()}")
-        if self.pose is not None and self.TIPPING_TILTS[0] < self._tilt < self.TIPPING_TILTS[1]:
-            raise Stop(
-                "tipped",
-                f"The object tipped, by {math.degrees(self._tilt):.0f}° when last seen. Lay it on a broader side.",
-            )
-        if self._is_untracked:
-            cause = "The tracker does not see the object. Something may hide it."
-            raise Stop("untracked", f"{cause} {self._tracker.hint()}")
-        raise Stop(
-            "implausible_pose",
-            "The object seems tilted or off the table. Lay it flat; if it is, the tracker or the marker has moved, "
-            "or the up axis has changed: calibrate again.",
-        )
-
-    @property
-    def _tilt(self) -> float:
-        """The object's tilt when it was last seen [rad]."""
-        assert self._last_seen is not None
-        detection, placement = self._last_seen
-        return max(detection.tilt, math.acos(np.clip(placement.up[2], -1.0, 1.0)))
-
-    def _jump_to(self, pose: Pose, seen_at: float) -> Stop | None:
-        """The stop that is due if no pushing could have taken the object from its last pose to this one."""
-        if self.pose is None:
-            return None
-        distance, angle = _pose_change(pose, self.pose)
-        elapsed = seen_at - self.seen_at
-        max_distance = self._limits.pose_jump + 2 * self._limits.speed * elapsed
-        max_angle = self._limits.yaw_jump + self.FASTEST_TURN * elapsed
-        if distance <= max_distance and angle <= max_angle:
-            return None
-        return Stop(
-            "pose_jump",
-            f"The object jumped by {100 * distance:.1f} cm and {math.degrees(angle):.0f}°. "
-            "If nothing touched it, look for reflections or a symmetric set of markers.",
-        )
-
-
-class SceneMonitor:
-    """Keeps the cell's obstacles and table as a depth camera updates them, and stops the arm at an intrusion."""
-
-    LONGEST_WAIT = 10.0
-    """The arm holds still for at most this long while something keeps moving on the table [s]."""
-
-    def __init__(self, cell: Cell) -> None:
-        self.must_wait = False
-        """Whether the arm has to hold still, because the camera sees something that is not yet an obstacle."""
-        self._waiting_for = 0.0
-        self._waited = 0.0
-        self._take(cell)
-
-    def update(self, cell: Cell, disturbance: Disturbance | None, seconds: float) -> None:
-        """Take in one tick.
-
-        Args:
-            cell: The cell as it is known now. It is a new object only if something has changed.
-            disturbance: What a depth camera sees on the table that is not in `cell` yet.
-            seconds: The tick's length.
-
-        Raises:
-            InputError: The arm's shoulder or elbow could hit a new obstacle.
-            Stop: Something has come near, or has kept moving for too long.
-        """
-        if cell is not self.cell:
-            self._take(cell)
-            require_room_at_base(cell.obstacles, cell.table_height)
-        self.must_wait = disturbance is not None
-        if disturbance is None:
-            self._waiting_for = 0.0
-            return
-        self._waiting_for += seconds
-        self._waited += seconds
-        place = "({:z.2f}, {:z.2f})".format(*disturbance.place)
-        if disturbance.is_near:
-            raise Stop(
-                "intrusion", f"Something came near the arm or the object, at {place}. Keep hands out of the cell."
-            )
-        if self._waiting_for > self.LONGEST_WAIT:
-            raise Stop("intrusion", f"Something kept moving at {place} for {self.LONGEST_WAIT:g} s. Clear the cell.")
-
-    def record(self) -> dict[str, Any]:
-        """The fields of a `TrialRecord` that say what was on the table."""
-        return {"obstacles": self.cell.obstacles, "table": self.cell.table, "waited": round(self._waited, 3)}
-
-    def _take(self, cell: Cell) -> None:
-        self.cell = cell
-        self.keep_out = KeepOutZone(cell.obstacles, cell.pusher) if cell.obstacles else None
-        self.obstacles = [shapely.Polygon(each.polygon) for each in cell.obstacles]
-        self.table = shapely.Polygon(cell.table) if cell.table else None
 
 
 @dataclass(frozen=True)
@@ -253,11 +72,18 @@ class Tick:
     belief: Belief | None
     """The newest belief about the centre of mass. It is None until the policy's first target."""
     scene: SceneMonitor
+    neighbours: Sequence[Neighbour] = ()
+    """The other objects on the table."""
 
     @cached_property
     def outline_distance(self) -> float:
         """The distance from the object's outline to the pusher's axis [m]. It is negative inside."""
         return self.outline.distance(self.pose, self.tip[:2])
+
+    @cached_property
+    def footprint(self) -> shapely.Polygon:
+        """The object's footprint in the base frame."""
+        return shapely.Polygon(in_base_frame(self.obj.footprint, self.pose))
 
 
 class Guard:
@@ -289,16 +115,22 @@ def trial_guards(cell: Cell, obj: PushObject, start: Pose) -> list[Guard]:
         ScrapeGuard(cell, obj),
         ObstacleGuard(),
         EdgeGuard(),
+        NeighbourGuard(),
+        NudgeGuard(),
     ]
 
 
 class StillObjectGuard(Guard):
-    """Stops the approach if the object leaves its tracked pose `start`, since the pusher could land on it."""
+    """Stops the approach if the object leaves its tracked pose `start`, or any other moves under the pusher."""
 
     def __init__(self, start: Pose) -> None:
         self._start = start
 
     def check_approach(self, tick: Tick) -> None:
+        for each in tick.neighbours:
+            if each.has_moved:
+                detail = f"{each.name!r} moved before the pusher was down. Keep hands out of the cell."
+                raise Stop("other_moved", detail, each.name)
         if not lies_still(tick.tracked_pose, self._start):
             raise Stop("object_moved", "The object moved before the pusher was down. Keep hands out of the cell.")
 
@@ -390,7 +222,7 @@ class ScrapeGuard(Guard):
         self._limit = cell.limits.scraping_force
         self._clear_distance = cell.pusher.reach(obj.height) + CLEAR_GAP
         # The Hand's fingers widen upwards, so they can bear down on the object's top edge with any force.
-        self._object_force = math.inf if cell.pusher.shape.can_wedge else self.RUBBING_PER_KILOGRAM * obj.mass
+        self._force_per_kilogram = math.inf if cell.pusher.shape.can_wedge else self.RUBBING_PER_KILOGRAM
         self._forces_in_air: deque[float] = deque(maxlen=self.TARE_TICKS)
         self._drift_rate = self.BIAS_GRADIENT * cell.limits.speed
         self._bias = (0.0, 0.0)
@@ -406,8 +238,10 @@ class ScrapeGuard(Guard):
     def check_push(self, tick: Tick) -> None:
         free_force = sum(self._forces_in_air) / max(len(self._forces_in_air), 1)
         change = tick.force[2] - free_force
-        is_clear = tick.outline_distance > self._clear_distance
-        from_object = 0.0 if is_clear else self._object_force
+        masses = [tick.obj.mass] * (tick.outline_distance <= self._clear_distance)
+        masses += [each.solid.mass for each in tick.neighbours if each.may_be_nudged and self._may_touch(each, tick)]
+        is_clear = not masses
+        from_object = sum(self._force_per_kilogram * mass for mass in masses)
         least, most = self._bias
         unexplained = max(change - most, least - change) - from_object
         if tick.tip_height < self.GRAZING_HEIGHT or unexplained > self.GRAZING_SHARE * self._limit:
@@ -421,6 +255,11 @@ class ScrapeGuard(Guard):
 
     def record(self) -> dict[str, Any]:
         return {"scraped": round(self._scraped_for, 3)}
+
+    @staticmethod
+    def _may_touch(neighbour: Neighbour, tick: Tick) -> bool:
+        reach = tick.scene.cell.pusher.reach(neighbour.solid.height)
+        return bool(neighbour.footprint.dwithin(shapely.Point(tick.tip[:2]), reach + CLEAR_GAP))
 
     def _follow_bias(self, lowest: float, highest: float, seconds: float) -> None:
         """Move the bias's interval towards the one that a reading allows [N], as far as it can drift in this time."""
@@ -437,10 +276,9 @@ class ObstacleGuard(Guard):
         scene = tick.scene
         if scene.keep_out is None:
             return
-        footprint = shapely.Polygon(_in_base_frame(tick.obj.footprint, tick.pose))
         for obstacle in scene.obstacles:
-            if footprint.intersects(obstacle):
-                x, y = footprint.intersection(obstacle).centroid.coords[0]
+            if tick.footprint.intersects(obstacle):
+                x, y = tick.footprint.intersection(obstacle).centroid.coords[0]
                 raise Stop("touched", f"The object reached an obstacle, at ({x:z.2f}, {y:z.2f}). Leave it more room.")
         if scene.keep_out.forbids(tick.command):
             raise Stop("no_route", "The camera has found an obstacle too near the arm. Take it away.")
@@ -457,6 +295,63 @@ class EdgeGuard(Guard):
         if table is None:
             return
         com = tick.obj.centroid[:2] if tick.belief is None else tick.belief.mean
-        place = shapely.Point(_in_base_frame(com, tick.pose))
-        if not table.contains(place) or table.exterior.distance(place) < self.MARGIN:
+        if _is_near_edge(table, in_base_frame(com, tick.pose), self.MARGIN):
             raise Stop("edge", "The object's centre of mass reached the table's edge. Move it back by hand, with care.")
+
+
+def _is_near_edge(table: shapely.Polygon, point: Array, margin: float) -> bool:
+    place = shapely.Point(point)
+    return not table.contains(place) or table.exterior.distance(place) < margin
+
+
+class NeighbourGuard(Guard):
+    """Stops the arm if the pushed object runs into a neighbour that it may not nudge, even one that is hidden.
+
+    Objects may lie side by side, and a footprint may include space that a camera has not seen. So what counts is an
+    overlap that is deeper than the tracker's errors, and larger than it was at the start.
+    """
+
+    DEPTH = 0.005
+    """The footprints may overlap by this much [m]."""
+    GROWTH = 1.25
+    """A deeper overlap, if it was there at the start, may grow by this factor in area."""
+
+    def __init__(self) -> None:
+        self._cores: dict[str, tuple[shapely.Geometry, float]] = {}
+        """For each neighbour: its footprint less `DEPTH`, and the area of that which may be overlapped [m²]."""
+
+    def check_approach(self, tick: Tick) -> None:
+        for each in tick.neighbours:
+            if each.name not in self._cores and not each.may_be_nudged:
+                core = each.footprint.buffer(-self.DEPTH)
+                shapely.prepare(core)
+                self._cores[each.name] = core, self.GROWTH * core.intersection(tick.footprint.buffer(self.DEPTH)).area
+
+    def check_push(self, tick: Tick) -> None:
+        for name, (core, allowed) in self._cores.items():
+            if core.intersects(tick.footprint) and core.intersection(tick.footprint).area > allowed:
+                raise Stop("other_moved", f"The object ran into {name!r}. Leave it more room.", name)
+
+
+class NudgeGuard(Guard):
+    """Keeps the neighbours that may be nudged in the workspace, on the table and off the obstacles."""
+
+    EDGE_MARGIN = 0.02
+    """A neighbour's centroid, which stands for its unknown centre of mass, may come this near to the edge [m]."""
+
+    def check_push(self, tick: Tick) -> None:
+        scene = tick.scene
+        for each in tick.neighbours:
+            if not (each.may_be_nudged and each.has_moved):
+                continue
+            x, y, _ = each.pose
+            centroid = shapely.get_coordinates(each.footprint.centroid)[0]
+            if not scene.cell.workspace.contains(x, y, WorkspaceGuard.MARGIN):
+                reason, where = "object_outside", "out of the workspace"
+            elif scene.table is not None and _is_near_edge(scene.table, centroid, self.EDGE_MARGIN):
+                reason, where = "edge", "to the table's edge"
+            elif any(each.footprint.intersects(obstacle) for obstacle in scene.obstacles):
+                reason, where = "touched", "against an obstacle"
+            else:
+                continue
+            raise Stop(reason, f"{each.name!r} was nudged {where}. Part the objects by hand.", each.name)

@@ -6,19 +6,19 @@ process sends a status, and the policy's process must answer it in time (`Policy
 
 import math
 import signal
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from typing import Literal, NamedTuple
 
 from phys2real.core.belief import Belief
 from phys2real.core.stops import Stop
-from phys2real.geometry.arrays import Point
+from phys2real.geometry.arrays import Point, Vector3
 from phys2real.geometry.offsets import NO_OFFSET, Offset, without_offset
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
-from phys2real.hardware.records import DeploymentFolder
+from phys2real.hardware.records import DeploymentFolder, TrialRecord
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.observations import SeenShape
@@ -32,24 +32,30 @@ class Connect:
 
     host: str
     cell: Cell
-    obj: PushObject | None
-    """None until a depth camera has seen an unknown object, and while the camera is calibrated."""
+    objects: Mapping[str, PushObject]
+    """The objects, by name. One that a depth camera has yet to see is left out, and comes with `UseObject`."""
     calibration: Calibration | None
-    """None while calibrating."""
+    """It gives the table's plane, and locates each object that has none of its own. None while calibrating."""
     depth_tracker: bytes | None = None
     """For a depth camera: the request that starts its process. It stays pickled, so that the arm's process does not
     load its libraries."""
+    marker_calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+    """For several markers: each object's own calibration, by name."""
 
 
 @dataclass(frozen=True)
 class DescribeObject:
     """Asks for what a depth camera has learned of an object that has no mesh. The reply is a pickled `SeenObject`."""
 
+    name: str | None = None
+    """Here and in the other requests, None names the only object."""
+
 
 @dataclass(frozen=True)
 class UseObject:
-    """Replaces the object that the safety checks assume."""
+    """Adds or replaces an object that the safety checks assume."""
 
+    name: str | None
     obj: PushObject
 
 
@@ -71,11 +77,24 @@ class CalibrationProgress:
 
 
 @dataclass(frozen=True)
+class Look:
+    """Asks to check the arm at rest, and to find all the objects. The reply is a `Readiness`."""
+
+
+@dataclass(frozen=True)
 class Preflight:
-    """Asks for the pre-flight checks that precede a trial. The reply is a `Readiness`."""
+    """Asks for a `Look`, and for the checks that precede a trial of one object. The reply is a `Readiness`."""
 
     period: float
     """The policy's control period [s]."""
+    pushed: str | None = None
+    """The name of the object that is to be pushed."""
+    landing: Point | None = None
+    """As in `RunTrial`."""
+    looks_again: bool = True
+    """False keeps the force's tare and a depth camera's search and survey, from a `Look` that was just made."""
+    absent: tuple[str, ...] = ()
+    """The objects that are known to be off the table. Any other whose marker is missing fails the checks."""
 
 
 @dataclass(frozen=True)
@@ -93,13 +112,23 @@ class Readiness:
 
     checks: list[PreflightCheck]
     pose: Pose | None = None
-    """The object's tracked pose, if the checks came that far."""
+    """The tracked pose of the object that is to be pushed, if the checks came that far."""
     landing: Point | None = None
     """Where the pusher will come down, if the checks came that far."""
     cell: Cell | None = None
-    """The cell with what a depth camera sees of it, if the checks came that far."""
+    """The cell with what a depth camera sees of it, if the checks came that far. No object is among its obstacles."""
     shape: SeenShape | None = None
-    """The shape of an object that has no mesh."""
+    """The shape of the object that is to be pushed, if it has no mesh."""
+    poses: Mapping[str, Pose] = field(default_factory=dict)
+    """The tracked pose of every object on the table."""
+    shapes: Mapping[str, SeenShape] = field(default_factory=dict)
+    """The shapes of those that have no mesh."""
+    hidden: frozenset[str] = frozenset()
+    """Those of `poses` that are not seen now, and are taken to lie where they were last seen."""
+    missing: Mapping[str, str] = field(default_factory=dict)
+    """For each object that was not found: sentences that say so, with the remedy."""
+    tip: Vector3 | None = None
+    """The position of the pusher's tip in the base frame [m]."""
 
     @property
     def failure(self) -> PreflightCheck | None:
@@ -147,9 +176,21 @@ class RunTrial:
     """The longest that the policy may probe before the first goal's time begins."""
     records_frames: bool = False
     """Whether a depth camera's frames are written beside the log."""
+    pushed: str | None = None
+    """The name of the object to push. All the others are obstacles."""
+    landing: Point | None = None
+    """Where the pusher should come down, in the base frame [m]. If that is not safe, it lands as near as is."""
+    may_touch: tuple[str, ...] = ()
+    """The names of the other objects that the pusher and the pushed object may nudge."""
+    settle_seconds: float = 2.0
+    """A goal is finished once the object has been within the tight tolerance for this long [s]."""
+    record: TrialRecord | None = None
+    """A record whose fields the trial's own begins with."""
 
     def corrected(self, tracked: Pose) -> Pose:
         """A tracked pose, less the calibration offset that the run corrects."""
+        if self.correction == NO_OFFSET:
+            return tracked
         x, y, yaw = without_offset(tracked, self.correction).tolist()
         return x, y, yaw
 
@@ -179,7 +220,29 @@ class TrialStatus:
     height: float = 0.0
     """The height of the pusher's tip above the table [m]."""
     obstacles: Layout | None = None
-    """All the obstacles, whenever a depth camera has found more."""
+    """All the fixed obstacles, whenever a depth camera has found more."""
+    others: Mapping[str, Pose] = field(default_factory=dict)
+    """The tracked pose of each other object. One that is hidden keeps its last."""
+
+
+@dataclass(frozen=True)
+class Withdraw:
+    """Asks to lift the pusher clear of all the objects. A `Look` or a `Preflight` must have checked the arm.
+
+    Each `WithdrawalStatus` must get a `PolicyReply`. The final reply is the `Stop` that cut the motion short, or None.
+    """
+
+    aside: bool = False
+    """Whether the arm then also gets out of the camera's way, if it hides an object."""
+
+
+@dataclass(frozen=True)
+class WithdrawalStatus:
+    """The state of a running `Withdraw`. Its fields are those of a `TrialStatus`."""
+
+    phase: str
+    pusher_xy: Point
+    height: float
 
 
 @dataclass(frozen=True)
@@ -193,7 +256,7 @@ class PolicyReply:
     com: Belief | None = None
     """The belief that the policy was given."""
     stop: Stop | None = None
-    """Set to end the trial."""
+    """Set to end the trial. With the reason "settled", it counts as completed."""
     is_probing: bool = False
     """Whether the target was chosen to learn about the object, rather than to reach the goal."""
 

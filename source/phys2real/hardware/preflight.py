@@ -1,11 +1,14 @@
-"""The pre-flight checks, which run with the arm at rest before every trial.
+"""The look at the table and the pre-flight checks, which run with the arm at rest.
 
-They check the protocol, real-time scheduling, the arm's mode, posture and force at rest, that a depth camera is still
-in its place, that the pose is steady and plausible, that the object is in the workspace, and that the pusher can land
-beside it. The force at rest becomes the tare for the trial.
+A look checks the protocol, real-time scheduling, the arm's mode, posture and force at rest, and that a depth camera is
+still in its place. It then finds the objects and the obstacles. The force at rest becomes the tare.
+
+Before a trial, the object's pose must also be steady, plausible and in the workspace, every other object must be
+accounted for, and the pusher must be able to land.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,11 +16,12 @@ from phys2real.core.errors import InputError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.poses import Pose
-from phys2real.hardware.approach import landing
+from phys2real.hardware.approach import among, landing, plan_back_off
 from phys2real.hardware.arm import GUIDING_REMEDY
 from phys2real.hardware.arm_server import ArmServer
-from phys2real.hardware.guards import lies_still
-from phys2real.hardware.messages import PreflightCheck, Readiness
+from phys2real.hardware.messages import Preflight, PreflightCheck, Readiness
+from phys2real.hardware.monitors import PoseMonitor, lies_still
+from phys2real.hardware.neighbours import Neighbour
 from phys2real.hardware.realtime import realtime_problem
 from phys2real.hardware.safety import require_room_at_base
 from phys2real.perception.cell_layout import DepthSettings
@@ -26,7 +30,7 @@ from phys2real.perception.depth.client import InspectCamera
 FIRST_POSE_SECONDS = 3.0
 """The tracker has this long to give its first pose [s]."""
 OBSERVING_SECONDS = 0.3
-"""The object is observed for this long, to see that it lies still and how often its pose comes [s]."""
+"""The objects are observed for this long, to see that they lie still and how often a pose comes [s]."""
 FORCE_SETTLING_TICKS = 20
 """The arm's estimate of force takes this many ticks to follow a new payload."""
 TARE_TICKS = 20
@@ -48,35 +52,77 @@ MAX_START_TILT = math.radians(30)
 _DELAY_REMEDY = "Lower the camera's resolution or exposure, or add light."
 
 
-def preflight(server: ArmServer, period: float) -> Readiness:
-    """Run the checks for a policy with this control period [s]. A failure of the arm or the tracker ends them early.
+def preflight(server: ArmServer, request: Preflight | None) -> Readiness:
+    """Run the checks for a trial, or with None, only look. A failure of the arm or the tracker ends them early.
 
     They also end after the camera's check if a depth camera is not calibrated yet, or has only now seen the object.
     """
     checks = [PreflightCheck("protocol", "ok", server.driver.protocol_summary), _check_real_time(server)]
     try:
-        if server.cell.has_hand:
-            server.driver.require_closed_fingers()
-            checks.append(PreflightCheck("fingers", "ok", "closed"))
-        checks.append(_check_arm(server))
-        if server.cell.has_depth_camera:
-            checks.append(_check_camera(server))
-            if server.calibration is None:
-                return Readiness(checks)
-            server.camera.locate()
-            if server.stated_object is None:
-                return Readiness(checks)
-            server.forget_pose()
-        checks.append(_check_tracker(server, period))
-        pose = server.poses.check(server.state.time)
-        checks.append(_check_object(server, pose))
-        checks += _check_surroundings(server)
-        x, y = landing(server.cell, server.obj, pose, server.state.tip)[0].tolist()
+        return _run_checks(server, request, checks)
     except Stop as stop:
         return Readiness([*checks, PreflightCheck(stop.reason, "failed", stop.detail)])
     except InputError as error:
         return Readiness([*checks, PreflightCheck("cell", "failed", str(error))])
-    return Readiness(checks, pose, (x, y), server.cell, server.seen_shape)
+
+
+def _run_checks(server: ArmServer, request: Preflight | None, checks: list[PreflightCheck]) -> Readiness:
+    """Append each check to `checks` as it passes."""
+    looks_again = request is None or request.looks_again or not server.has_checked_arm
+    if looks_again:
+        server.has_checked_arm = False
+        if server.cell.has_hand:
+            server.driver.require_closed_fingers()
+            checks.append(PreflightCheck("fingers", "ok", "closed"))
+        checks.append(_check_arm(server))
+        server.has_checked_arm = True
+        if server.cell.has_depth_camera:
+            checks.append(_check_camera(server))
+            if server.calibration is None:
+                return Readiness(checks)
+            server.follow(server.camera.look(server.stated_cell.obstacles))
+    else:
+        _check_mode(server)
+    if request is None:
+        hidden = _observe(server, None)[0]
+        return _found(server, [*checks, *_check_surroundings(server, surveys=True)], hidden)
+
+    if request.pushed is None and server.missing and not server.stated_objects:
+        raise InputError(next(iter(server.missing.values())))
+    name = server.name_of(request.pushed)
+    if server.cell.has_depth_camera and name in server.missing:
+        raise InputError(server.missing[name])
+    if not server.stated_objects:
+        return Readiness(checks)
+    obj = server.obj(name)
+    hidden, arrivals = _observe(server, name)
+    monitor = server.monitors[name]
+    checks.append(_check_rate(server, monitor, arrivals, request.period))
+    pose = monitor.check(server.state.time)
+    checks.append(_check_object(server, pose))
+    checks += _check_surroundings(server, surveys=looks_again)
+    _require_known_neighbours(server, request.absent)
+    cell = server.cell
+    is_crowded = cell.obstacles or cell.table or len(server.poses) > 1
+    if is_crowded and monitor.arrived_at - monitor.seen_at > DOUBTFUL_DELAY:
+        raise InputError(f"Poses come too late for pushing near obstacles or the table's edge. {_DELAY_REMEDY}")
+
+    placed = {each: (server.solid(each), place) for each, place in server.poses.items()}
+    plan_back_off(cell, server.table_plane, list(placed.values()), server.state.tip, server.state.rotation)
+    others = [solid.obstacle_at(place) for each, (solid, place) in placed.items() if each != name]
+    require_room_at_base(others, cell.table_height)
+    x, y = landing(among(cell, others), obj, pose, server.state.tip, request.landing)[0].tolist()
+    return replace(_found(server, checks, hidden), pose=pose, landing=(x, y), shape=server.shapes.get(name))
+
+
+def _found(server: ArmServer, checks: list[PreflightCheck], hidden: frozenset[str]) -> Readiness:
+    x, y, z = server.state.tip.tolist()
+    poses = server.poses
+    shapes = {name: shape for name, shape in server.shapes.items() if name in poses}
+    missing = dict(server.missing)
+    return Readiness(
+        checks, cell=server.cell, poses=poses, shapes=shapes, hidden=hidden, missing=missing, tip=(x, y, z)
+    )
 
 
 def _check_real_time(server: ArmServer) -> PreflightCheck:
@@ -90,10 +136,14 @@ def _check_real_time(server: ArmServer) -> PreflightCheck:
     return PreflightCheck("real time", "warning", problem)
 
 
-def _check_arm(server: ArmServer) -> PreflightCheck:
+def _check_mode(server: ArmServer) -> None:
     server.tick()
     if server.state.fault is not None:
         raise server.state.fault
+
+
+def _check_arm(server: ArmServer) -> PreflightCheck:
+    _check_mode(server)
     server.driver.configure_pusher()
     resting_force = _resting_force(server)
 
@@ -147,21 +197,72 @@ def _check_camera(server: ArmServer) -> PreflightCheck:
     return PreflightCheck("camera", "ok", camera.call(InspectCamera()))
 
 
-def _check_tracker(server: ArmServer, period: float) -> PreflightCheck:
-    poses = server.poses
-    waiting_since = server.state.time
-    while poses.arrived_at <= waiting_since and server.state.time < waiting_since + FIRST_POSE_SECONDS:
+def _observe(server: ArmServer, pushed: str | None) -> tuple[frozenset[str], set[float]]:
+    """Watch the objects lie still, and note in `server.missing` the markers that are neither seen nor hidden.
+
+    Returns:
+        The names of the hidden objects, and the times at which a pose of the object `pushed` came [s].
+    """
+    monitors = server.monitors
+    began = server.state.time
+
+    def has_begun() -> bool:
+        if pushed is not None:
+            return monitors[pushed].arrived_at > began
+        return not monitors or any(monitor.heard_at > began for monitor in monitors.values())
+
+    while not has_begun() and server.state.time < began + FIRST_POSE_SECONDS:
         server.tick()
+    if pushed is None and not has_begun():
+        raise Stop("stale_pose", f"No fresh pose comes from the tracker. {server.tracker.hint(next(iter(monitors)))}")
 
     watching_since = server.state.time
-    first_pose = poses.check(watching_since)
-    arrivals = {poses.arrived_at}
+    first_pose = None if pushed is None else monitors[pushed].check(watching_since)
+    arrivals = set() if pushed is None else {monitors[pushed].arrived_at}
+    watched: dict[str, Neighbour] = {}
     while server.state.time < watching_since + OBSERVING_SECONDS:
-        server.tick()
-        if not lies_still(poses.check(server.state.time), first_pose):
-            raise InputError("The object is moving, or its pose is very noisy. Let it lie still.")
-        arrivals.add(poses.arrived_at)
+        seconds = server.tick()
+        if pushed is not None and first_pose is not None:
+            if not lies_still(monitors[pushed].check(server.state.time), first_pose):
+                raise InputError("The object is moving, or its pose is very noisy. Let it lie still.")
+            arrivals.add(monitors[pushed].arrived_at)
+        for name, monitor in monitors.items():
+            if name == pushed or monitor.arrived_at <= began or not monitor.is_seen:
+                continue
+            if name not in watched:
+                watched[name] = Neighbour(name, server.solid(name), monitor, may_be_nudged=True)
+            watched[name].update(seconds, True, server.may_hide)
+            if watched[name].has_moved:
+                raise InputError(f"{name!r} is moving, or its pose is very noisy. Let it lie still.")
 
+    unseen = {name for name in monitors if name != pushed and name not in watched}
+    if server.cell.has_depth_camera:
+        server.missing = {name: problem for name, problem in server.missing.items() if name not in server.poses}
+    else:
+        server.missing = {name: why for name in sorted(unseen) if (why := _why_missing(server, name, began))}
+        for name in server.missing:
+            monitors[name].restart(None)
+    return frozenset(unseen & server.poses.keys()), arrivals
+
+
+def _why_missing(server: ArmServer, name: str, since: float) -> str:
+    """What to say of a marker that has given no good pose since this time [s]. It is empty if the arm may hide it."""
+    monitor = server.monitors[name]
+    if monitor.heard_at > since and not monitor.is_untracked:
+        return f"{name!r} seems tilted or off the table. Lay it flat; if it is, calibrate its marker again."
+    if server.may_hide(name):
+        return ""
+    return f"The tracker does not see {name!r}. Put it on the table, in view. {server.tracker.hint(name)}"
+
+
+def _require_known_neighbours(server: ArmServer, absent: tuple[str, ...]) -> None:
+    """An object whose marker is lost may still be on the table. A depth camera would see it there."""
+    unknown = [problem for name, problem in server.missing.items() if name not in absent]
+    if unknown and not server.cell.has_depth_camera:
+        raise InputError(f"The arm could hit an object whose place is not known. {unknown[0]}")
+
+
+def _check_rate(server: ArmServer, poses: PoseMonitor, arrivals: set[float], period: float) -> PreflightCheck:
     rate = (len(arrivals) - 1) / (max(arrivals) - min(arrivals) or OBSERVING_SECONDS)
     needed = max(1 / period, 2 / server.cell.limits.pose_timeout)
     if rate < needed:
@@ -182,17 +283,16 @@ def _check_object(server: ArmServer, pose: Pose) -> PreflightCheck:
     return PreflightCheck("object", "ok", where)
 
 
-def _check_surroundings(server: ArmServer) -> list[PreflightCheck]:
-    """Survey the table with a depth camera. Report on the obstacles, the table's edge and the camera's coverage."""
+def _check_surroundings(server: ArmServer, surveys: bool) -> list[PreflightCheck]:
+    """Report on the obstacles, the table's edge and a depth camera's coverage, after a new survey if it `surveys`."""
     stated = server.stated_cell
     things: tuple[Vector3, ...] = ()
     if isinstance(stated.tracker, DepthSettings) and stated.tracker.sees_obstacles:
-        things = server.camera.survey(stated).things
+        seen = server.camera.surroundings
+        things = (server.camera.survey(stated) if surveys or seen is None else seen).things
         server.update_cell()
     cell = server.cell
     require_room_at_base(cell.obstacles, cell.table_height)
-    if (cell.obstacles or cell.table) and server.poses.arrived_at - server.poses.seen_at > DOUBTFUL_DELAY:
-        raise InputError(f"Poses come too late for pushing near obstacles or the table's edge. {_DELAY_REMEDY}")
 
     checks = []
     if cell.obstacles:

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
 from phys2real.core.belief import Belief
 from phys2real.core.files import Record, new_folder, read_record, reserved_space, write_record
@@ -101,6 +101,10 @@ class TrialRecord(Record):
     """What the arm's own clock read at t = 0."""
     start: Pose | None = None
     end: Pose | None = None
+    others: dict[str, Pose] = Field(default_factory=dict)
+    """Where each other object was last seen, by name."""
+    stopped_by: str | None = None
+    """The name of the other object that caused the stop, if one did."""
     true_end: Pose | None = None
     """Where the object really ended, if the simulator scored the trial. The errors and `success` are then true ones."""
     outline: tuple[Point, ...] | None = None

@@ -8,7 +8,7 @@ that it guards against, so do not replace their helpers with those of `phys2real
 """
 
 import math
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 import shapely
@@ -49,6 +49,7 @@ class KeepOutZone:
         return np.array(shapely.shortest_line(self._rim, shapely.Point(point)).coords[0])
 
 
+@lru_cache(maxsize=256)
 def forbidden_zone(obstacle: Obstacle, pusher: Pusher) -> shapely.Polygon:
     """Where the pusher's axis may not be while its tip is below the obstacle's top, in the base frame.
 

@@ -1,4 +1,4 @@
-"""One trial, as the arm's process runs it: the 200 Hz safety loop, its progress through the goals, and its logs.
+"""One trial, as the arm's process runs it: the 200 Hz safety loop that approaches one object and pushes it.
 
 The loop trusts nothing that the policy's process sends, and does not even rely on an answer.
 """
@@ -12,20 +12,21 @@ import numpy as np
 
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
-from phys2real.core.logs.writing import PushLogWriter
 from phys2real.core.stops import Stop
-from phys2real.geometry.arrays import Array, Point
-from phys2real.geometry.offsets import with_offset
-from phys2real.geometry.poses import Pose, Tolerance, pose_error, within
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import Pose, pose_error
 from phys2real.geometry.transforms import UPRIGHT
-from phys2real.hardware.approach import Leg, plan_approach
+from phys2real.hardware.approach import Leg, among, plan_approach, plan_back_off
 from phys2real.hardware.arm import CLOCK_TOLERANCE, TICK, ArmControl, TipCommand
 from phys2real.hardware.arm_server import ArmServer
-from phys2real.hardware.guards import Guard, OutlineDistance, SceneMonitor, Tick, trial_guards
-from phys2real.hardware.messages import PolicyLink, PolicyReply, RunTrial, TrialStatus
+from phys2real.hardware.guards import Guard, OutlineDistance, Tick, trial_guards
+from phys2real.hardware.messages import PolicyLink, RunTrial, TrialStatus
+from phys2real.hardware.monitors import SceneMonitor
+from phys2real.hardware.neighbours import Neighbour
+from phys2real.hardware.progress import GoalProgress
 from phys2real.hardware.records import TrialRecord
 from phys2real.hardware.safety import SetPoint
-from phys2real.task.scene import nearest_goal
+from phys2real.hardware.trial_log import TrialLog
 
 STATUS_SECONDS = 0.02
 """The policy's process must answer a status this often, to show that it is alive [s]."""
@@ -33,10 +34,6 @@ FIRST_POSE_SECONDS = 0.5
 """Before control is taken, the tracker has this long to give a new pose [s]."""
 PLANNING_SECONDS = 5.0
 """After the scene or the goal changes, the policy may plan for this long. The pusher gets no target meanwhile [s]."""
-SETTLE_SECONDS = 2.0
-"""A goal is finished once the object has been within the tight tolerance for this long [s]."""
-ROW_SECONDS = 0.02
-"""The time between two rows of a log, unless a new target or a stop calls for one sooner [s]."""
 
 
 class TrialRunner:
@@ -55,23 +52,29 @@ class TrialRunner:
         self._control = ArmControl(server, signals)
         self._link = PolicyLink[TrialStatus](pipe, server.cell.limits.policy_timeout, server.policy_wait)
         self._progress = GoalProgress(request)
+        self._name = server.name_of(request.pushed)
+        self._obj = server.obj(self._name)
+        self._monitor = server.monitors[self._name]
+        self._neighbours: list[Neighbour] = []
+        self._absent: list[str] = []
         self._scene = SceneMonitor(server.cell)
         self._guards: list[Guard] = []
-        self._outline = OutlineDistance(server.obj.outline)
+        self._outline = OutlineDistance(self._obj.outline)
         self._start: Pose | None = None
         self._pushing_began: float | None = None
         self._belief: Belief | None = None
         self._latencies: list[float] = []
         # What the policy's process was last told:
         self._sent_obstacles = server.cell.obstacles
-        self._sent_shape = server.seen_shape
+        self._sent_shape = self._shape = server.shapes.get(self._name)
         self._sent_goal = 0
 
     def run(self) -> TrialRecord:
         """Run the trial and return its record, which is written before the arm moves and again afterwards."""
         request = self._request
         started = datetime.now(UTC).isoformat(timespec="seconds")
-        trial = TrialRecord(number=request.number, started=started, true_com=request.true_com, **self._scene.record())
+        known = {"number": request.number, "started": started, "true_com": request.true_com, **self._scene.record()}
+        trial = TrialRecord(**dict(request.record or {}) | known)
         request.folder.write_trial(trial)
         with request.folder.reserving_space():
             self._log = TrialLog(self._server, request, self._progress)
@@ -83,7 +86,9 @@ class TrialRunner:
     def _run_until_stopped(self) -> dict[str, object]:
         try:
             self._start = self._check_ready()
-            self._guards = trial_guards(self._server.cell, self._server.obj, self._start)
+            self._meet_neighbours()
+            self._guards = trial_guards(self._server.cell, self._obj, self._start)
+            self._server.is_aside = False
             self._control.take()
             self._approach(self._start)
             self._push()
@@ -101,11 +106,25 @@ class TrialRunner:
         server.tick()
         began = server.state.time
         for _ in range(round(FIRST_POSE_SECONDS / TICK)):
-            if server.poses.arrived_at >= began - STATUS_SECONDS:
+            heard_at = min(server.monitors[name].heard_at for name in server.poses or [self._name])
+            if min(self._monitor.arrived_at, heard_at) >= began - STATUS_SECONDS:
                 break
             server.tick()
         self._control.check_signals_and_fault()
-        return server.poses.check(server.state.time)
+        return self._monitor.check(server.state.time)
+
+    def _meet_neighbours(self) -> None:
+        """Make each other object an obstacle where it lies now. One that the wrist could hit may never be nudged."""
+        server = self._server
+        request = self._request
+        for name, monitor in server.monitors.items():
+            if monitor.pose is None:
+                self._absent.append(name)
+            elif name != self._name:
+                solid = server.solid(name)
+                may_be_nudged = name in request.may_touch and solid.height <= server.cell.pusher.tallest_object()
+                self._neighbours.append(Neighbour(name, solid, monitor, request.corrected, may_be_nudged))
+        self._scene = SceneMonitor(server.cell, [each.obstacle for each in self._neighbours if not each.may_be_nudged])
 
     def _approach(self, tracked_start: Pose) -> None:
         """Move the pusher to beside the object. If something changes on the table, wait and plan again."""
@@ -120,11 +139,20 @@ class TrialRunner:
                 self._log.write(here.tip)
                 self._send_status("waiting", tick.tracked_pose, wants_target=False)
             try:
-                legs = plan_approach(server.cell, server.table_plane, server.obj, start, *here)
+                legs = self._plan_approach(start, here)
             except InputError as error:
                 raise Stop("no_route", str(error)) from None
             if all(self._follow_leg(leg) for leg in legs):
                 return
+
+    def _plan_approach(self, start: Pose, here: TipCommand) -> list[Leg]:
+        server = self._server
+        table = server.table_plane
+        placed = [(server.solid(self._name), start), *((each.solid, each.pose) for each in self._neighbours)]
+        legs = plan_back_off(server.cell, table, placed, *here)
+        tip, rotation = legs[-1].at(legs[-1].seconds) if legs else here
+        crowded = among(server.cell, [each.obstacle for each in self._neighbours])
+        return [*legs, *plan_approach(crowded, table, self._obj, start, tip, rotation, self._request.landing)]
 
     def _follow_leg(self, leg: Leg) -> bool:
         """Move along one leg of the approach. Return False if a change on the table interrupted it."""
@@ -189,7 +217,24 @@ class TrialRunner:
             self._scene.update(server.cell, server.disturbance, seconds)
         except InputError as error:
             raise Stop("no_route", str(error)) from None
-        return seconds, server.poses.check(server.state.time)
+        if server.shapes.get(self._name) is not self._shape:
+            self._shape, self._obj = server.shapes.get(self._name), server.obj(self._name)
+        pose = self._monitor.check(server.state.time)
+        self._check_neighbours(seconds)
+        return seconds, pose
+
+    def _check_neighbours(self, seconds: float) -> None:
+        server = self._server
+        for each in self._neighbours:
+            is_reported = server.state.time - server.monitors[each.name].heard_at <= server.cell.limits.pose_timeout
+            each.update(seconds, is_reported, server.may_hide)
+        for name in self._absent:
+            if server.monitors[name].pose is not None:
+                raise Stop("other_moved", f"{name!r} has come onto the table. Keep hands out of the cell.", name)
+
+    @property
+    def _other_poses(self) -> dict[str, Pose]:
+        return {name: pose for name, pose in self._server.poses.items() if name != self._name}
 
     def _describe_tick(self, seconds: float, tracked_pose: Pose, command: Array) -> Tick:
         state = self._server.state
@@ -201,10 +246,11 @@ class TrialRunner:
             command=command,
             tracked_pose=tracked_pose,
             pose=self._request.corrected(tracked_pose),
-            obj=self._server.obj,
+            obj=self._obj,
             outline=self._outline,
             belief=self._belief,
             scene=self._scene,
+            neighbours=self._neighbours,
         )
 
     @property
@@ -231,11 +277,11 @@ class TrialRunner:
             return False
         cell = server.cell
         goal_index = self._progress.index
-        shape = None if server.seen_shape is self._sent_shape else server.seen_shape
+        shape = None if self._shape is self._sent_shape else self._shape
         obstacles = None if cell.obstacles == self._sent_obstacles else cell.obstacles
         has_changed = shape is not None or obstacles is not None or goal_index != self._sent_goal
-        must_plan = has_changed and bool(cell.obstacles or cell.table)
-        self._sent_shape, self._sent_obstacles, self._sent_goal = server.seen_shape, cell.obstacles, goal_index
+        must_plan = has_changed and bool(cell.obstacles or cell.table or self._neighbours)
+        self._sent_shape, self._sent_obstacles, self._sent_goal = self._shape, cell.obstacles, goal_index
         if shape is not None:
             self._outline = OutlineDistance(shape.outline)
         x, y, _ = state.tip.tolist()
@@ -251,6 +297,7 @@ class TrialRunner:
             shape=shape,
             height=server.tip_height,
             obstacles=obstacles,
+            others=self._other_poses,
         )
         self._link.ask(status, state.time, extra_seconds=PLANNING_SECONDS * must_plan)
         return status.wants_target
@@ -286,11 +333,13 @@ class TrialRunner:
         """The fields of the `TrialRecord` that are known once the arm is at rest."""
         goals = len(self._request.goals)
         tolerances = self._request.tolerances
-        end = self._server.poses.pose
+        end = self._monitor.pose
         intervention = stop.condition.intervention
         outcome: dict[str, object] = {
             "stop": stop.reason,
             "detail": stop.detail,
+            "stopped_by": stop.subject,
+            "others": self._other_poses,
             "time": self._progress.time_to_arrive,
             "duration": duration,
             "arm_clock": self._pushing_began,
@@ -313,161 +362,3 @@ class TrialRunner:
             outcome["success"] = is_completed and outcome["goals_met"] == goals
             outcome["tight"] = is_completed and self._progress.goals_met(end, tolerances.tight) == goals
         return outcome
-
-
-class GoalProgress:
-    """Steps through a trial's goals. Each lasts until the object has settled there, or until its time is up.
-
-    Poses are as the tracker reports them, and times count from the start of pushing [s].
-    """
-
-    def __init__(self, request: RunTrial) -> None:
-        self._request = request
-        self._endings: list[tuple[Pose, Pose]] = []
-        """For each finished goal: where the object was left, and that goal."""
-        self._times_to_arrive: dict[int, float] = {}
-        self.is_probing = request.probing_seconds > 0
-        """While this is set, for `probing_seconds` at most, no goal is reached and none runs out of time."""
-        self._probed_until = 0.0
-        self._began = 0.0
-        self._tight_since = math.inf
-
-    @property
-    def index(self) -> int:
-        """The index of the current goal."""
-        return len(self._endings)
-
-    @property
-    def time_to_arrive(self) -> float | None:
-        """The time to first get within the success tolerance, summed over the goals [s]. None if one was missed."""
-        times = self._times_to_arrive
-        return round(sum(times.values()), 3) if len(times) == len(self._request.goals) else None
-
-    def goal_for(self, pose: Pose | None) -> Pose:
-        """The current goal. If several yaws satisfy it, it has the one nearest to the yaw of `pose`."""
-        request = self._request
-        goal = request.goals[self.index]
-        if pose is None or request.equal_yaws == 1:
-            return goal
-        true_goal, true_pose = np.array([request.corrected(goal), request.corrected(pose)])
-        nearest = nearest_goal(true_goal, true_pose, np.array(request.equal_yaws), np.array(request.centroid))
-        x, y, yaw = with_offset(nearest, request.correction).tolist()
-        return x, y, math.remainder(yaw, math.tau)
-
-    def update(self, pose: Pose, now: float) -> None:
-        """Take in the object's pose at this time. Raises `Stop` once the last goal is finished."""
-        request = self._request
-        if self.is_probing and now < request.probing_seconds:
-            self._probed_until = now
-            return
-        goal = self.goal_for(pose)
-        if within(pose, goal, request.tolerances.success):
-            self._times_to_arrive.setdefault(self.index, now - self._began)
-        is_tight = within(pose, goal, request.tolerances.tight)
-        self._tight_since = min(self._tight_since, now) if is_tight else math.inf
-        has_settled = now - self._tight_since >= SETTLE_SECONDS - CLOCK_TOLERANCE
-        if not has_settled and now - max(self._began, self._probed_until) < request.seconds - CLOCK_TOLERANCE:
-            return
-        if self.index == len(request.goals) - 1:
-            raise Stop("settled", "") if has_settled else Stop("time_limit", "")
-        self._endings.append((pose, goal))
-        self._began = now
-        self._tight_since = math.inf
-
-    def goals_met(self, end: Pose, tolerance: Tolerance) -> int:
-        """The number of goals at which the object was left within `tolerance`, given that it is now at `end`."""
-        return sum(bool(within(*ending, tolerance)) for ending in (*self._endings, (end, self.goal_for(end))))
-
-
-class TrialLog:
-    """Writes a trial's two logs as it runs: the approach, and the pushing. Each counts `t` from its own start.
-
-    Args:
-        server: Each row holds what this read at its last tick.
-        request: Gives the logs' paths.
-        progress: Gives the current goal.
-    """
-
-    def __init__(self, server: ArmServer, request: RunTrial, progress: GoalProgress) -> None:
-        self._server = server
-        self._request = request
-        self._progress = progress
-        self._approach = PushLogWriter(request.folder.approach_log(request.number))
-        self._pushing = PushLogWriter(request.folder.log(request.number))
-        self._current = self._approach
-        self._began = 0.0
-        self._written_at = -math.inf
-        self._step_columns: dict[str, float] = {}
-
-    def begin_approach(self) -> None:
-        """Count the approach's time from now."""
-        self._began = self._server.state.time
-
-    def begin_pushing(self) -> None:
-        """Write into the push log from now on."""
-        self._current = self._pushing
-        self._began = self._server.state.time
-        self._written_at = -math.inf
-
-    def note_step(self, step: int, target: Point, latency: float, reply: PolicyReply) -> None:
-        """Set the columns that change only when the policy gives a target.
-
-        Args:
-            step: The number of targets before this one.
-            target: The target, in the base frame [m].
-            latency: The time from the observation to the target [s].
-            reply: Holds the beliefs about the centre of mass.
-        """
-        columns = {"step": step, "target_x": target[0], "target_y": target[1], "latency": latency}
-        for name, belief in (("prior", reply.prior), ("ensemble", reply.ensemble), ("com", reply.com)):
-            if belief is not None:
-                columns[f"{name}_x"], columns[f"{name}_y"] = belief.mean
-                columns[f"{name}_sigma_x"], columns[f"{name}_sigma_y"] = belief.sigma
-        self._step_columns = columns
-
-    def note_waiting(self, position: Array) -> None:
-        """Log the point (2,) at which the pusher waits, in place of the target that it gave up."""
-        if self._step_columns:
-            self._step_columns["target_x"], self._step_columns["target_y"] = position.tolist()
-
-    def write(self, command: Array, *, at_once: bool = False, stop: str = "") -> None:
-        """Add a row if one is due. Raises `Stop` if it cannot be written.
-
-        Args:
-            command: (3,): the last commanded position of the pusher's tip [m].
-            at_once: Add the row even if none is due.
-            stop: The name of the stop condition, once the arm is halting.
-        """
-        state = self._server.state
-        poses = self._server.poses
-        is_due = state.time - self._written_at >= ROW_SECONDS - CLOCK_TOLERANCE
-        if not (at_once or is_due):
-            return
-        row: dict[str, float | str] = {
-            "t": round(state.time - self._began, 3),
-            "episode": self._request.number,
-            "force": math.hypot(*state.force),
-            "pose_age": state.time - poses.seen_at,
-            "stop": stop,
-            **self._step_columns,
-        }
-        row["pusher_x"], row["pusher_y"], row["pusher_z"] = state.tip.tolist()
-        row["force_x"], row["force_y"] = state.force[:2].tolist()
-        row["command_x"], row["command_y"] = command[:2].tolist()
-        row["goal_x"], row["goal_y"], row["goal_yaw"] = self._progress.goal_for(poses.pose)
-        if poses.confidence is not None:
-            row["confidence"] = poses.confidence
-        is_fresh = state.time - poses.arrived_at <= self._server.cell.limits.pose_timeout
-        if poses.pose is not None and poses.is_seen and is_fresh:
-            row["object_x"], row["object_y"], row["object_yaw"] = poses.pose
-        self._written_at = state.time
-        try:
-            self._current.write(row)
-        except OSError as error:
-            raise Stop("log_error", f"Cannot write the log ({error}). Free some disk space.") from None
-
-    def close(self) -> None:
-        """Close both files, even on a full disk."""
-        for log in (self._approach, self._pushing):
-            with suppress(OSError):
-                log.close()

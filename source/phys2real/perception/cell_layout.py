@@ -4,14 +4,16 @@
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
+from phys2real.core.errors import InputError
 from phys2real.core.files import Record
 from phys2real.core.migrations import rod_as_pusher
 from phys2real.core.plugins import is_import_path
+from phys2real.core.text import listed
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.task.surroundings import Obstacles, TablePolygon
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
@@ -56,7 +58,42 @@ class CellWorkspace(Workspace):
     half_angle: float = Field(1.2217, gt=0, lt=math.pi / 2)
 
 
-class UdpSettings(Record):
+class MarkerSettings(Record):
+    """What the trackers of markers have in common."""
+
+    ids: dict[str, NonNegativeInt] = Field(default_factory=dict)
+    """For several objects: the number of each one's marker, by the object's name in any letter case."""
+
+    @field_validator("ids")
+    @classmethod
+    def _differ(cls, ids: dict[str, int]) -> dict[str, int]:
+        if len(set(ids.values())) < len(ids):
+            raise ValueError("each object needs a number of its own")
+        return ids
+
+    @property
+    def only_id(self) -> int | None:
+        """The marker's number in a cell that has no `ids`, or None if its tracker needs none."""
+        return None
+
+    def names_by_id(self, names: Sequence[str]) -> dict[int | None, str]:
+        """These objects' names by the numbers of their markers. Raises `InputError` unless each has its own."""
+        if not self.ids:
+            if len(names) > 1:
+                example = ", ".join(f'"{name}" = {number}' for number, name in enumerate(names, start=1))
+                raise InputError(f"Each object needs its own marker. Under [tracker], give ids = {{ {example} }}.")
+            return dict.fromkeys([self.only_id], names[0]) if names else {}
+        found: dict[int | None, str] = {}
+        for name in names:
+            number = self.ids.get(name, self.ids.get(name.lower()))
+            if number is None or number in found:
+                known = listed([repr(each) for each in self.ids])
+                raise InputError(f"tracker.ids has markers for {known}, and none for {name!r}. Add it there.")
+            found[number] = name
+        return found
+
+
+class UdpSettings(MarkerSettings):
     """Where to listen for a tracker that sends JSON messages."""
 
     kind: Literal["udp"] = "udp"
@@ -64,26 +101,46 @@ class UdpSettings(Record):
     port: Port = 5005
 
 
-class OptiTrackSettings(Record):
-    """Motive's address, and the streaming ID of the object's rigid body."""
+class OptiTrackSettings(MarkerSettings):
+    """Motive's address, and the streaming ID of each object's rigid body."""
 
     kind: Literal["optitrack"] = "optitrack"
     server: str = Field(min_length=1)
-    body: NonNegativeInt
+    body: NonNegativeInt | None = None
     command_port: Port = 1510
 
+    @model_validator(mode="after")
+    def _names_a_body(self) -> "OptiTrackSettings":
+        if (self.body is None) != bool(self.ids):
+            raise ValueError("give either body, for one object, or ids, for several")
+        return self
 
-class TagSettings(Record):
-    """An AprilTag on the object, and the camera that sees it."""
+    @property
+    def only_id(self) -> int | None:
+        return self.body
+
+
+class TagSettings(MarkerSettings):
+    """An AprilTag on each object, and the camera that sees them. All tags have the same family and size."""
 
     kind: Literal["apriltag"] = "apriltag"
     family: TagFamily = "tag36h11"
-    tag: NonNegativeInt
+    tag: NonNegativeInt | None = None
     size: float = Field(ge=0.01, le=0.3)
     camera: NonNegativeInt | str
     resolution: tuple[Side, Side] = (1280, 720)
     intrinsics: tuple[Pixels, Pixels, Pixels, Pixels] | None = None
     distortion: tuple[Annotated[float, Field(ge=-1e4, le=1e4)], ...] = ()
+
+    @model_validator(mode="after")
+    def _names_a_tag(self) -> "TagSettings":
+        if (self.tag is None) != bool(self.ids):
+            raise ValueError("give either tag, for one object, or ids, for several")
+        return self
+
+    @property
+    def only_id(self) -> int | None:
+        return self.tag
 
     @model_validator(mode="after")
     def _describes_the_lens(self) -> "TagSettings":
@@ -165,3 +222,8 @@ class CellLayout(Record):
     def has_depth_camera(self) -> bool:
         """Whether a depth camera tracks the object, with no marker."""
         return self.tracker.kind == "depth"
+
+    @property
+    def has_several_markers(self) -> bool:
+        """Whether the tracker lists `ids`, so that each object has its own marker and calibration."""
+        return isinstance(self.tracker, MarkerSettings) and bool(self.tracker.ids)

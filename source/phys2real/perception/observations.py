@@ -57,6 +57,17 @@ class SeenShape(NamedTuple):
     """The outline of the surface that has been seen."""
     envelope: tuple[Point, ...]
     """A convex polygon around the outline and all the occluded space that may hold more of the object."""
+    height: float = 0.0
+
+
+class Sighting(NamedTuple):
+    """What a look at the table found of one object."""
+
+    name: str
+    status: str
+    pose: tuple[float, float, float] | None
+    shape: SeenShape | None
+    problem: str = ""
 
 
 @dataclass(frozen=True)

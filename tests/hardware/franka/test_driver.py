@@ -31,7 +31,7 @@ def push(arm, folder, policy, seconds):
 def connect(arm, simulator, cell, tblock):
     host, tracker = simulator.build(cell, tblock, find_object("tblock"))
     cell = cell.model_copy(update={"tracker": tracker})
-    arm.connect(Connect(host, cell, thin(tblock), true_calibration(cell, tblock)))
+    arm.connect(Connect(host, cell, {"tblock": thin(tblock)}, true_calibration(cell, tblock)))
     return host
 
 

@@ -9,7 +9,7 @@ from short_trial import STAGING
 
 from phys2real.core.stops import Stop
 from phys2real.geometry.transforms import planar_transform
-from phys2real.hardware.guards import PoseMonitor
+from phys2real.hardware.monitors import PoseMonitor
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.sensors import FRAME_SECONDS, SimulatedMocap
 from phys2real.hardware.simulated_cell.setups import true_calibration
@@ -28,14 +28,14 @@ def physics_at(time):
 def track(cell, tblock):
     """Yields the time and the checked pose of each frame, for an object that slides along y. Faults begin at 0.1 s."""
     mocap = SimulatedMocap("127.0.0.1", tblock)
-    tracker = UdpTracker(UdpSettings(port=mocap.destination[1]))
-    monitor = PoseMonitor(tracker, Locator.from_calibration(true_calibration(cell, tblock)), cell.limits)
+    tracker = UdpTracker(UdpSettings(port=mocap.destination[1]), ["block"])
+    monitor = PoseMonitor("block", tracker, Locator.from_calibration(true_calibration(cell, tblock)), cell.limits)
 
     def poses(setup, seconds):
         mocap.stage(setup, physics_at(0.0))
         for time in np.arange(0.0, seconds, FRAME_SECONDS):
             mocap.send(time, physics_at(time), setup.fault if time >= 0.1 else None, is_pushing=True)
-            monitor.update(time)
+            monitor.update(time, tracker.poll())
             yield time, monitor.check(time)
 
     yield poses

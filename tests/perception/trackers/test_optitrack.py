@@ -13,7 +13,7 @@ from scipy.spatial.transform import Rotation
 from phys2real.core.stops import Stop
 from phys2real.geometry.transforms import transform
 from phys2real.hardware.cell import Limits
-from phys2real.hardware.guards import PoseMonitor
+from phys2real.hardware.monitors import PoseMonitor
 from phys2real.perception.calibration.locator import Locator
 from phys2real.perception.cell_layout import OptiTrackSettings
 from phys2real.perception.trackers.optitrack import OptiTrack
@@ -35,8 +35,10 @@ class Motive:
         self.socket.setsockopt(socket.IPPROTO_IP, socket.IP_MULTICAST_TTL, 0)
 
     def connect(self, body=2):
-        tracker = OptiTrack(OptiTrackSettings(server=LOOPBACK, body=body, command_port=self.socket.getsockname()[1]))
-        assert "does not answer" in tracker.hint()
+        tracker = OptiTrack(
+            OptiTrackSettings(server=LOOPBACK, body=body, command_port=self.socket.getsockname()[1]), ["block"]
+        )
+        assert "does not answer" in tracker.hint("block")
         self.greet(tracker)
         return tracker
 
@@ -45,7 +47,7 @@ class Motive:
         greeting, self.client = self.socket.recvfrom(1000)
         assert greeting[:2] == b"\0\0"
         self.socket.sendto(self.info, self.client)
-        assert tracker.poll() is None
+        assert not tracker.poll()
 
     def send(self, packet):
         self.socket.sendto(
@@ -78,7 +80,7 @@ def test_the_capture_gives_the_vendors_poses(motive, frames, real_data):
     assert len(expected) > 240
     for number, numbers in expected:
         motive.send(by_number[int(number)])
-        marker, vendor = tracker.poll().tracker_from_marker, np.array(numbers.split(), dtype=float)
+        marker, vendor = tracker.poll()["block"].tracker_from_marker, np.array(numbers.split(), dtype=float)
         quaternion = Rotation.from_matrix(marker[:3, :3]).as_quat()
         assert [*marker[:3, 3], *quaternion * np.sign(quaternion @ vendor[3:])] == pytest.approx(vendor, abs=0.00501)
     tracker.close()
@@ -87,37 +89,37 @@ def test_the_capture_gives_the_vendors_poses(motive, frames, real_data):
 def test_a_backlog_gives_its_newest_frame_and_damaged_packets_are_passed_over(motive, frames):
     tracker = motive.connect()
     motive.send(frames[80])
-    newest = tracker.poll().tracker_from_marker
+    newest = tracker.poll()["block"].tracker_from_marker
     motive.send(frames[0])
-    assert tracker.poll() is None
+    assert not tracker.poll()
     for frame in frames[1:70]:  # as after a restart
         motive.send(frame)
-    assert not np.array_equal(tracker.poll().tracker_from_marker, newest)
+    assert not np.array_equal(tracker.poll()["block"].tracker_from_marker, newest)
 
     for frame in frames[70:81]:
         motive.send(frame)
-    assert np.array_equal(tracker.poll().tracker_from_marker, newest)
+    assert np.array_equal(tracker.poll()["block"].tracker_from_marker, newest)
     for length in range(len(frames[81])):
         cut = frames[81][:length]
         for packet in (cut, cut[:2] + struct.pack("<H", max(length - 4, 0)) + cut[4:]):
             motive.send(packet)
-            assert tracker.poll() is None or length >= len(frames[81]) - 4  # the last four bytes are padding
+            assert not tracker.poll() or length >= len(frames[81]) - 4  # the last four bytes are padding
     motive.send(frames[82])
     motive.send(b"\7\0\x10\0" + b"\xff" * 16)
-    assert tracker.poll().tracker_from_marker is not None
+    assert tracker.poll()["block"].tracker_from_marker is not None
     tracker.close()
 
 
 def test_silence_a_paused_take_and_a_lost_body_each_end_in_a_stop_and_then_recover(motive, frames, monkeypatch):
     tracker = motive.connect()
     motive.send(frames[0])
-    on_table = transform((0.5, 0, 0)) @ np.linalg.inv(tracker.poll().tracker_from_marker)
-    watch = PoseMonitor(tracker, Locator(on_table, np.eye(4), 0.0), Limits())
+    on_table = transform((0.5, 0, 0)) @ np.linalg.inv(tracker.poll()["block"].tracker_from_marker)
+    watch = PoseMonitor("block", tracker, Locator(on_table, np.eye(4), 0.0), Limits())
 
     def check(now, packet=None):
         if packet:
             motive.send(packet)
-        watch.update(now)
+        watch.update(now, tracker.poll())
         return watch.check(now)
 
     assert check(0.0, frames[1]) == pytest.approx((0.5, 0, 0), abs=0.01)
@@ -144,6 +146,6 @@ def test_a_wrong_body_is_named_and_an_occluded_marker_does_not_lose_its_body(mot
     for body in (2, 7):
         tracker = motive.connect(body)
         motive.send(packet)
-        assert (tracker.poll().tracker_from_marker is not None) == (body == 7)
-        assert ("bodies [7], not 2" in tracker.hint()) == (body == 2)
+        assert (tracker.poll()["block"].tracker_from_marker is not None) == (body == 7)
+        assert ("bodies [7], not 2" in tracker.hint("block")) == (body == 2)
         tracker.close()

@@ -1,8 +1,9 @@
 """The calibration file, which `calibrate` writes and `deploy` checks against the cell and the object."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
+from urllib.parse import quote
 
 import numpy as np
 from pydantic import AfterValidator, Field, model_validator
@@ -12,7 +13,7 @@ from phys2real.core.files import Record, read_record
 from phys2real.core.migrations import rod_as_pusher
 from phys2real.geometry.arrays import Array, Vector4
 from phys2real.objects.model import PushObject, outline_digest
-from phys2real.perception.cell_layout import CellLayout, MountedPusher
+from phys2real.perception.cell_layout import CellLayout, MarkerSettings, MountedPusher
 from phys2real.perception.observations import MAX_SLOPE, TablePlane
 
 MAX_TABLE_DISAGREEMENT = 0.002
@@ -112,6 +113,34 @@ def make_calibration(
         residuals=tuple(residuals),
         simulated=simulated,
     )
+
+
+def marker_calibration_file(path: Path, name: str) -> Path:
+    """The file of one object's marker among several: calibration-mug.json beside the `path` calibration.json."""
+    return path.with_name(f"{path.stem}-{quote(name, safe='')}{path.suffix}")
+
+
+def read_calibrations(
+    path: Path, cell: CellLayout, objects: Mapping[str, PushObject], simulated: bool
+) -> dict[str, Calibration]:
+    """Read the calibration of each object, by name.
+
+    Args:
+        path: The calibration file of a depth camera, or of a cell's only marker. If the cell's tracker lists `ids`,
+            each object has its `marker_calibration_file` instead; a single object without one takes `path` itself.
+        cell: The cell in which they are to be used.
+        objects: The objects, by name.
+        simulated: Whether the cell is the simulated one.
+    """
+    if isinstance(cell.tracker, MarkerSettings):
+        cell.tracker.names_by_id(list(objects))
+    calibrations = {}
+    for name, obj in objects.items():
+        file = marker_calibration_file(path, name) if cell.has_several_markers else path
+        if len(objects) == 1 and path.exists() and not file.exists():
+            file = path
+        calibrations[name] = read_calibration(file, cell, obj, simulated)
+    return calibrations
 
 
 def read_calibration(path: Path, cell: CellLayout, obj: PushObject | None, simulated: bool) -> Calibration:

@@ -16,7 +16,7 @@ from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
 from phys2real.geometry.arrays import Array
 from phys2real.perception.cell_layout import CellLayout
-from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings
+from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings, Sighting
 from phys2real.perception.trackers.interface import Detection
 
 if TYPE_CHECKING:
@@ -87,6 +87,8 @@ class SurveyTable:
 class FetchSeenObject:
     """Asks for what has been learned of an object that has no mesh. The reply is a pickled `SeenObject`."""
 
+    name: str
+
 
 @dataclass(frozen=True)
 class FetchStills:
@@ -120,7 +122,8 @@ class DepthTracker:
         in_lock_step: Whether `poll` waits for each frame's result, as it does in the simulated cell.
     """
 
-    def __init__(self, opening: bytes, in_lock_step: bool) -> None:
+    def __init__(self, opening: bytes, in_lock_step: bool, name: str) -> None:
+        self._name = name
         self._in_lock_step = in_lock_step
         self._stack = ExitStack()
         self._pipe, theirs = Pipe()
@@ -157,7 +160,7 @@ class DepthTracker:
         self.owes_still = True
         self.has_still = False
 
-    def poll(self) -> Detection | None:
+    def poll(self) -> dict[str, Detection]:
         try:
             report = None
             if self._is_looking and self._pipe.poll():
@@ -171,10 +174,10 @@ class DepthTracker:
                     report = self._receive()
         except (EOFError, OSError):
             self._hint = _ENDED
-            return None
+            return {}
         if report is None or report.detection is None:
-            return None
-        return replace(report.detection, delay=max(self._now - report.captured_at, 0.0))
+            return {}
+        return {self._name: replace(report.detection, delay=max(self._now - report.captured_at, 0.0))}
 
     def pause(self) -> None:
         """Stop following, and begin a new still. This blocks, as `call` does."""
@@ -182,9 +185,15 @@ class DepthTracker:
         self.surroundings = self.disturbance = None
         self.has_still = False
 
-    def locate(self) -> None:
+    def look(self, obstacles: object = ()) -> dict[str, Sighting]:
         """Find the object in the still picture, or else learn its `shape` there, and follow it from now on."""
         self.shape = self.call(LocateObject())
+        return {self._name: Sighting(self._name, "seen", None, self.shape)}
+
+    @property
+    def shapes(self) -> dict[str, SeenShape]:
+        """The newest shape of each object that has no mesh."""
+        return {} if self.shape is None else {self._name: self.shape}
 
     def survey(self, cell: CellLayout) -> SeenSurroundings:
         """Find what the still picture shows beside the object and the cell's obstacles, and watch for more."""
@@ -200,7 +209,7 @@ class DepthTracker:
             self._pipe.send(request)
         return self._reply()
 
-    def hint(self) -> str:
+    def hint(self, name: str | None = None) -> str:
         return self._hint
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""A tracker for an AprilTag that lies flat on the object.
+"""A tracker for AprilTags, one of which lies flat on each object.
 
 The camera frame is OpenCV's. The tag's frame has x to the right and y up, as it is printed, and z out of its face.
 """
@@ -6,7 +6,7 @@ The camera frame is OpenCV's. The tag's frame has x to the right and y up, as it
 import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -16,6 +16,7 @@ import pupil_apriltags
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
+from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import transform
 from phys2real.geometry.vision import camera_matrix
 from phys2real.perception.cameras import open_grey_camera
@@ -37,21 +38,31 @@ def _detector(family: str) -> _Detector:
     return _Detector(families=family)
 
 
-def find_tag(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> Detection:
-    """Detect the cell's tag, and estimate its pose by PnP. Gives `UNSEEN` unless exactly one is in view.
+def find_tags(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> dict[int | None, Detection]:
+    """Detect the cell's tags, and estimate the pose of each by PnP.
 
     Args:
         picture: A grey image (rows, columns).
         lens: The camera's intrinsics and distortion.
-        settings: The tag's family, number and size.
+        settings: The tags' family, numbers and size.
+
+    Returns:
+        A measurement for each of the cell's numbers. It is `UNSEEN` unless exactly one such tag is in view, since
+        either of two prints could be the object's.
     """
-    found = [tag for tag in _detector(settings.family).detect(picture) if tag.tag_id == settings.tag]
-    if len(found) != 1:  # with two prints of the tag in view, either could be the object's
-        return UNSEEN
-    pixels = found[0].corners[::-1, None] - 0.5  # OpenCV counts from a pixel's centre, the detector from its corner
+    in_view = _detector(settings.family).detect(picture)
+    detections: dict[int | None, Detection] = {}
+    for number in list(settings.ids.values()) or [settings.only_id]:
+        found = [tag for tag in in_view if tag.tag_id == number]
+        detections[number] = _tag_pose(found[0].corners, lens, settings.size) if len(found) == 1 else UNSEEN
+    return detections
+
+
+def _tag_pose(detected_corners: Array, lens: Lens, size: float) -> Detection:
+    pixels = detected_corners[::-1, None] - 0.5  # OpenCV counts from a pixel's centre, the detector from its corner
     distortion = np.array(lens.distortion) if lens.distortion else np.zeros(4)
     image_points = cv2.undistortPoints(pixels, camera_matrix(lens.intrinsics), distortion)[:, 0]
-    corners = settings.size * _CORNERS
+    corners = size * _CORNERS
     object_points = np.column_stack([corners, np.zeros(4)])
     _, turn, position = cv2.solvePnP(
         object_points, image_points, np.eye(3), np.zeros(4), flags=cv2.SOLVEPNP_IPPE_SQUARE
@@ -64,18 +75,19 @@ def find_tag(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> D
 
 
 class TagTracker:
-    """A `Tracker` of one AprilTag.
+    """A `Tracker` of one AprilTag for each of the objects with these `names`.
 
     One thread reads the camera and another searches the newest image, so no image waits in a queue. Both threads
     survive errors, such as an unplugged camera. No pose arrives meanwhile, and `hint` names the error.
     """
 
-    def __init__(self, settings: TagSettings) -> None:
+    def __init__(self, settings: TagSettings, names: Sequence[str]) -> None:
+        self._names = settings.names_by_id(names)
         self._settings = settings
         self._camera = open_grey_camera(settings)
         self._frame: tuple[float, GreyFrame] | None = None
-        self._found: tuple[float, Detection] | None = None
-        self._last_polled: tuple[float, Detection] | None = None
+        self._found: tuple[float, dict[str, Detection]] | None = None
+        self._last_polled: tuple[float, dict[str, Detection]] | None = None
         self._has_picture = threading.Event()
         self._is_closed = threading.Event()
         self._failure = ""
@@ -83,18 +95,20 @@ class TagTracker:
         for thread in self._threads:
             thread.start()
 
-    def poll(self) -> Detection | None:
+    def poll(self) -> dict[str, Detection]:
         found = self._found
         if found is None or found is self._last_polled:
-            return None
+            return {}
         self._last_polled = found
-        received_at, detection = found
-        return replace(detection, age=time.monotonic() - received_at)
+        received_at, detections = found
+        age = time.monotonic() - received_at
+        return {name: replace(detection, age=age) for name, detection in detections.items()}
 
-    def hint(self) -> str:
+    def hint(self, name: str) -> str:
         if self._failure:
             return f"The camera or its tag detector failed ({self._failure}). Check that it is still plugged in."
-        return f"Check that the camera runs, and sees one whole {self._settings.family} number {self._settings.tag}."
+        number = next(number for number, each in self._names.items() if each == name)
+        return f"Check that the camera runs, and sees one whole {self._settings.family} number {number}."
 
     def close(self) -> None:
         self._is_closed.set()
@@ -136,6 +150,7 @@ class TagTracker:
             self._has_picture.clear()
             assert self._frame is not None
             received_at, frame = self._frame
-            detection = find_tag(frame.picture, self._camera.lens, self._settings)
-            self._found = received_at, replace(detection, delay=frame.delay)
+            tags = find_tags(frame.picture, self._camera.lens, self._settings)
+            named = {name: replace(tags[number], delay=frame.delay) for number, name in self._names.items()}
+            self._found = received_at, named
             self._failure = ""

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from socket import socket
 from typing import Protocol
@@ -20,7 +20,7 @@ QUATERNION_TOLERANCE = 0.05
 
 @dataclass(frozen=True)
 class Detection:
-    """One measurement by a tracker."""
+    """One measurement of one object by a tracker."""
 
     tracker_from_marker: Array | None
     """The marker's pose (4, 4) in the tracker's frame, or None if the tracker runs but does not see the marker."""
@@ -37,6 +37,9 @@ class Detection:
     """For the depth tracker: the pose's confidence, from 0 to 1. Below 0.5, no pose is reported."""
     tilt: float = 0.0
     """For the depth tracker, which always reports a level pose: the object's measured tilt [rad]."""
+    is_hidden: bool | None = None
+    """Without a pose: True if something covers the place where the object was, and False if that place is seen to be
+    empty. A tracker of markers cannot tell, and gives None."""
 
 
 UNSEEN = Detection(None)
@@ -44,13 +47,13 @@ UNSEEN = Detection(None)
 
 
 class Tracker(Protocol):
-    """A source of the marker's pose, which the arm's loop polls at every tick."""
+    """A source of the poses of one or more objects, which the arm's loop polls at every tick."""
 
-    def poll(self) -> Detection | None:
-        """The newest measurement since the last call, if there is one. This must not block."""
+    def poll(self) -> Mapping[str, Detection]:
+        """The newest measurement of each object that has one since the last call, by name. This must not block."""
 
-    def hint(self) -> str:
-        """A sentence that tells the user what to check when no pose arrives."""
+    def hint(self, name: str) -> str:
+        """A sentence that tells the user what to check when no pose of this object arrives."""
 
     def close(self) -> None:
         """Release the tracker's sockets or camera."""

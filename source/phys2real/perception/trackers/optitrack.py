@@ -1,4 +1,4 @@
-"""A tracker for one rigid body of OptiTrack's Motive, over the NatNet protocol.
+"""A tracker for rigid bodies of OptiTrack's Motive, over the NatNet protocol.
 
 From NatNet 3 on, Motive says whether it streams by multicast or unicast; before that, multicast on the default group is
 assumed. Damaged packets are skipped, and a Motive that restarts is found again.
@@ -11,6 +11,7 @@ import math
 import socket
 import struct
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 
 from natnet import DataFrame, NatNetClient, ServerInfo, Version
@@ -30,9 +31,10 @@ _DAMAGED = (struct.error, ValueError, IndexError)
 
 
 class OptiTrack:
-    """A `Tracker` of one rigid body in Motive's stream."""
+    """A `Tracker` of one rigid body in Motive's stream for each of the objects with these `names`."""
 
-    def __init__(self, settings: OptiTrackSettings) -> None:
+    def __init__(self, settings: OptiTrackSettings, names: Sequence[str]) -> None:
+        self._names = settings.names_by_id(names)
         self._settings = settings
         try:
             self._server = (socket.gethostbyname(settings.server), settings.command_port)
@@ -52,7 +54,7 @@ class OptiTrack:
         self._greeted_at = -math.inf
         self._heard_at = -math.inf
 
-    def poll(self) -> Detection | None:
+    def poll(self) -> dict[str, Detection]:
         self._greet()
         packets = [received for source in self._sockets for received in waiting_packets(source)]
         server_address, _ = self._server
@@ -71,16 +73,18 @@ class OptiTrack:
                         frames.append(payload)
         for payload in reversed(frames):
             with suppress(*_DAMAGED):
-                return self._detection(DataFrame.read_from_buffer(PacketBuffer(payload), self._version))
-        return None
+                return self._detections(DataFrame.read_from_buffer(PacketBuffer(payload), self._version))
+        return {}
 
-    def hint(self) -> str:
+    def hint(self, name: str) -> str:
         if self._version is None:
             return f"Motive does not answer at {self._settings.server}. Turn its streaming on, and check the firewall."
         if self._bodies is None:
             return f"Motive (NatNet {self._version}) sends no readable frames. Check that it is live, and the firewall."
-        if self._settings.body not in self._bodies:
-            return f"Motive streams the rigid bodies {self._bodies}, not {self._settings.body}. Correct tracker.body."
+        body = next(body for body, each in self._names.items() if each == name)
+        if body not in self._bodies:
+            key = "ids" if self._settings.ids else "body"
+            return f"Motive streams the rigid bodies {self._bodies}, not {body}. Correct tracker.{key}."
         return "Check that Motive is live, and that its cameras see the markers."
 
     def close(self) -> None:
@@ -109,13 +113,14 @@ class OptiTrack:
             data_socket.setsockopt(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, group + socket.inet_aton(self._local))
         self._stream = stream
 
-    def _detection(self, frame: DataFrame) -> Detection:
+    def _detections(self, frame: DataFrame) -> dict[str, Detection]:
         self._bodies = [body.id_num for body in frame.rigid_bodies]
+        detections = dict.fromkeys(self._names.values(), UNSEEN)
         for body in frame.rigid_bodies:
             # A body that Motive has lost still carries its last pose.
-            if body.id_num == self._settings.body and body.tracking_valid is not False:
-                return rigid_detection(body.pos, body.rot)
-        return UNSEEN
+            if body.id_num in self._names and body.tracking_valid is not False:
+                detections[self._names[body.id_num]] = rigid_detection(body.pos, body.rot)
+        return detections
 
 
 def _bound(address: str, port: int) -> socket.socket:

@@ -1,0 +1,167 @@
+"""Withdrawing the pusher: off the objects, up above them all, and if asked, out of the camera's way."""
+
+from multiprocessing.connection import Connection
+
+import numpy as np
+import shapely
+
+from phys2real.core.errors import InputError
+from phys2real.core.stops import Stop
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import polar
+from phys2real.geometry.transforms import UPRIGHT
+from phys2real.hardware.approach import EDGE_MARGIN, Leg, Waypoint, plan_back_off, plan_leg, travel_height
+from phys2real.hardware.arm import ArmControl, TipCommand
+from phys2real.hardware.arm_server import ArmServer
+from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
+from phys2real.hardware.messages import PolicyLink, Withdraw, WithdrawalStatus
+from phys2real.hardware.monitors import SceneMonitor
+from phys2real.hardware.occlusion import sight_clearance
+
+SIGN_OF_LIFE_SECONDS = 0.05
+"""The policy's process must answer this often [s]."""
+CLEAR_VIEW = 0.03
+"""The arm is out of the way once it is this far from every line of sight to an object [m]."""
+LEAST_GAIN = 0.01
+"""If no place is out of the way, the arm moves to the best one unless that is better by less than this [m]."""
+_REACHES, _BEARINGS = 6, 17
+
+
+def plan_withdrawal(cell: Cell, start: TipCommand, top: float, targets: Array, viewpoint: Array | None) -> list[Leg]:
+    """The legs that lift the pusher straight up, and then take it to the nearest place where the arm hides nothing.
+
+    Args:
+        cell: Gives the workspace, the obstacles and the limits.
+        start: The pusher's pose, in the base frame.
+        top: The height of the tallest object [m].
+        targets: (m, 3): the points that the camera is to see, in the base frame [m]. With none, the pusher only rises.
+        viewpoint: (3,): the camera's position, if it is known [m].
+    """
+    tip, rotation = start
+    limits = cell.limits.speed, cell.limits.acceleration
+    height = max(tip[2], cell.table_height + top + OVERHEAD_CLEARANCE)
+    spot, height = _place_aside(cell, np.append(tip[:2], height), targets, viewpoint)
+    here = Waypoint.above(tip[:2], tip[2])
+    lifted = here._replace(height=height)
+    legs = [plan_leg("lifting", here, lifted, rotation, rotation, *limits)] if height > tip[2] + 0.002 else []
+    if spot is not None:
+        legs.append(plan_leg("moving aside", lifted, Waypoint.above(spot, height), rotation, UPRIGHT, *limits))
+    return legs
+
+
+def _place_aside(cell: Cell, lifted: Array, targets: Array, viewpoint: Array | None) -> tuple[Array | None, float]:
+    """The point (2,) to go to from the tip's position (3,), or None to stay; and the z at which to travel [m]."""
+    if not len(targets):
+        return None, lifted[2]
+    workspace = cell.workspace
+    reaches = np.linspace(workspace.inner + EDGE_MARGIN, workspace.outer - EDGE_MARGIN, _REACHES)
+    bearings = 0.9 * np.linspace(-workspace.half_angle, workspace.half_angle, _BEARINGS)
+    grid = polar(*(each.ravel() for each in np.meshgrid(reaches, bearings)))
+    spots = np.vstack([lifted[:2], grid[shapely.contains_xy(workspace.region, grid)]])
+    tips = np.column_stack([spots, np.full(len(spots), lifted[2])])
+    clearance = np.minimum(sight_clearance(tips, cell.pusher, targets, viewpoint).min(axis=1), CLEAR_VIEW)
+    clearance[0] += LEAST_GAIN
+    for index in np.lexsort((np.linalg.norm(spots - lifted[:2], axis=1), -clearance)):
+        if index == 0:
+            break
+        height, blocking = travel_height(cell, lifted[2], lifted[:2], spots[index])
+        if blocking is None:
+            return spots[index], height
+    return None, lifted[2]
+
+
+class Withdrawal:
+    """Carries out a `Withdraw` under the arm's own checks. It needs no fresh pose, so it also works after a stop.
+
+    Args:
+        server: The arm and the tracker.
+        request: Says whether to move aside.
+        pipe: The connection to the policy's process.
+        signals: A list to which this process's signal handler appends each stop signal that it receives.
+    """
+
+    def __init__(self, server: ArmServer, request: Withdraw, pipe: Connection, signals: list[int]) -> None:
+        self._server = server
+        self._request = request
+        self._control = ArmControl(server, signals)
+        self._link = PolicyLink[WithdrawalStatus](pipe, server.cell.limits.policy_timeout, server.policy_wait)
+        self._scene = SceneMonitor(server.cell)
+
+    def run(self) -> Stop | None:
+        """Make the move, and return the `Stop` that cut it short, if any. If the pusher is clear, nothing moves."""
+        server = self._server
+        if not server.has_checked_arm:
+            raise InputError("The arm has not passed its pre-flight checks, so it cannot move.")
+        finished = Stop("settled", "")
+        stop = finished
+        try:
+            server.tick()
+            self._control.check_signals_and_fault()
+            if self._plan():
+                self._control.take()
+                while not all(map(self._follow, self._plan())):
+                    self._wait()
+        except Stop as raised:
+            stop = raised
+        except InputError as error:
+            stop = Stop("no_route", str(error))
+        except BaseException:
+            self._control.halt(Stop("unfinished", ""))
+            raise
+        stop = self._control.halt(stop)
+        server.is_aside = self._request.aside and stop is finished
+        return None if stop is finished else stop
+
+    @property
+    def _last_command(self) -> TipCommand:
+        state = self._server.state
+        return self._control.command or TipCommand(state.tip, state.rotation)
+
+    def _plan(self) -> list[Leg]:
+        server = self._server
+        start = self._last_command
+        placed = [(server.solid(name), pose) for name, pose in server.poses.items()]
+        legs = plan_back_off(server.cell, server.table_plane, placed, *start)
+        if legs:
+            start = TipCommand(*legs[-1].at(legs[-1].seconds))
+        top = max((server.solid(name).height for name in server.monitors), default=0.0)
+        targets = self._targets() if self._request.aside else np.empty((0, 3))
+        return [*legs, *plan_withdrawal(server.cell, start, top, targets, server.viewpoint)]
+
+    def _targets(self) -> Array:
+        """The corners (m, 3) of a box around each object. An object that has no pose may lie under the pusher."""
+        server = self._server
+        outlines = [server.solid(name).obstacle_at(pose).polygon for name, pose in server.poses.items()]
+        areas = [shapely.Polygon(corners).oriented_envelope for corners in outlines]
+        if len(areas) < len(server.monitors) and not server.is_aside:
+            areas.append(shapely.Point(server.state.tip[:2]).buffer(0.1, quad_segs=1))
+        points = shapely.get_coordinates([*areas, *shapely.centroid(areas)])
+        return np.column_stack([points, np.full(len(points), server.cell.table_height)])
+
+    def _follow(self, leg: Leg) -> bool:
+        """Move along one leg. Return False if a change on the table interrupted it."""
+        elapsed = 0.0
+        while elapsed < leg.seconds:
+            elapsed += self._tick(leg.name)
+            if self._scene.must_wait:
+                return False
+            self._control.send(*leg.command_at(elapsed))
+        return True
+
+    def _wait(self) -> None:
+        here = self._last_command
+        while self._scene.must_wait:
+            self._control.send(*here, velocity=np.zeros(3))
+            self._tick("waiting")
+
+    def _tick(self, phase: str) -> float:
+        server = self._server
+        seconds = self._control.tick()
+        server.update_cell()
+        self._scene.update(server.cell, server.disturbance, seconds)
+        now = server.state.time
+        self._link.receive(now)
+        if self._link.question is None and now - self._link.asked_at >= SIGN_OF_LIFE_SECONDS:
+            x, y, _ = server.state.tip.tolist()
+            self._link.ask(WithdrawalStatus(phase, (x, y), server.tip_height), now)
+        return seconds
