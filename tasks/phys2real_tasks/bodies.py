@@ -1,16 +1,20 @@
-"""The state of the simulator's bodies in each robot's base frame, and the tests for an object that is lost."""
+"""Reading and setting the simulator's bodies in each robot's base frame, and the tests for an object that is lost."""
 
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
+import warp as wp
 from torch import Tensor
 
 from phys2real.geometry.arrays import columns
 
 if TYPE_CHECKING:
+    from isaaclab.assets import Articulation, RigidObject
     from isaaclab.scene import InteractiveScene
+
+    from phys2real.task.sampling import Solids
 
 MAX_TILT = math.radians(45)
 MAX_DROP = 0.1
@@ -49,7 +53,14 @@ class Bodies:
 
     def read(self, scene: "InteractiveScene") -> None:
         """Copy the simulator's current values into the buffers."""
+        self.read_motion(scene, "object")
         body = scene["object"].data
+        self.mass.copy_(body.body_mass.torch[:, 0])
+        self.com.copy_(body.body_com_pose_b.torch[:, 0, :2])
+
+    def read_motion(self, scene: "InteractiveScene", name: str) -> None:
+        """Copy all but the mass properties, for the scene's object of this name."""
+        body = scene[name].data
         robot = scene["robot"]
         pose_w = body.root_link_pose_w.torch
         rod_pose_w = robot.data.body_link_pose_w.torch[:, robot.body_names.index("rod")]
@@ -57,8 +68,6 @@ class Bodies:
         torch.sub(rod_pose_w[:, :3], scene.env_origins, out=self.rod_tip)
         self.object_rotation.copy_(pose_w[:, 3:])
         self.object_velocity.copy_(body.root_com_vel_w.torch[:, :3])
-        self.mass.copy_(body.body_mass.torch[:, 0])
-        self.com.copy_(body.body_com_pose_b.torch[:, 0, :2])
 
     def object_pose(self) -> Tensor:
         """The object's x, y and yaw (n, 3) [m, rad]."""
@@ -86,6 +95,79 @@ class Bodies:
         is_sane = is_slow & is_near & self.rod_tip.isfinite().all(dim=1)
         return ~is_sane | is_airborne
 
+    def has_toppled(self, max_tilt: float = MAX_TILT) -> Tensor:
+        """Whether the object (n,) is tilted by more than `max_tilt` [rad], and has neither fallen nor diverged."""
+        return self.is_tilted(max_tilt) & ~self.has_dropped() & ~self.has_diverged()
+
+    def has_fallen(self, max_drop: float = MAX_DROP) -> Tensor:
+        """Whether the object (n,) is more than `max_drop` [m] below the table, and has not diverged."""
+        return self.has_dropped(max_drop) & ~self.has_diverged()
+
     def is_lost(self) -> Tensor:
         """Whether the object (n,) has toppled, fallen or diverged, so that its planar pose is meaningless."""
         return self.has_diverged() | self.has_dropped() | self.is_tilted()
+
+
+def mass_properties(solids: "Solids", mass: Tensor, com: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The masses (n, 1), the poses of the centres of mass (n, 1, 7) and the inertias (n, 1, 9), as Isaac Lab has them.
+
+    Args:
+        solids: The objects, as bodies of uniform density.
+        mass: (n,): the masses that were drawn [kg].
+        com: (n, 2): the centres of mass that were drawn, in the objects' frames [m].
+    """
+    zeros = torch.zeros_like(mass)
+    height = zeros + solids.centroid[:, 2]
+    com_poses = torch.stack([*com.T, height, zeros, zeros, zeros, zeros + 1.0], dim=1)  # xyzw
+    return mass[:, None], com_poses[:, None], solids.inertia_about_com(mass, com).reshape(-1, 1, 9).contiguous()
+
+
+def world_pose(scene: "InteractiveScene", pose: Tensor) -> Tensor:
+    """The position and the xyzw quaternion (n, 7) in the world, of objects that lie at these planar poses (n, 3)."""
+    x, y, yaw = pose.T
+    zeros = torch.zeros_like(x)
+    position_w = scene.env_origins + torch.stack([x, y, zeros], dim=1)
+    rotation = torch.stack([zeros, zeros, (yaw / 2).sin(), (yaw / 2).cos()], dim=1)
+    return torch.cat([position_w, rotation], dim=1)
+
+
+def set_mass_properties(body: "RigidObject", properties: tuple[Tensor, Tensor, Tensor], chosen: Tensor) -> None:
+    """Write an object's mass properties into the simulator.
+
+    Args:
+        body: The object.
+        properties: What `mass_properties` returns.
+        chosen: A mask (n,) of the environments to change.
+    """
+    masses, com_poses, inertias = properties
+    mask = wp.from_torch(chosen)
+    body.set_masses_mask(masses=masses, env_mask=mask)
+    body.set_coms_mask(coms=com_poses, env_mask=mask)
+    body.set_inertias_mask(inertias=inertias, env_mask=mask)
+
+
+def place_object(body: "RigidObject", pose_w: Tensor, chosen: Tensor) -> None:
+    """Put an object at rest.
+
+    Args:
+        body: The object.
+        pose_w: (n, 7): its `world_pose`.
+        chosen: A mask (n,) of the environments to change.
+    """
+    mask = wp.from_torch(chosen)
+    body.write_root_pose_to_sim_mask(root_pose=pose_w, env_mask=mask)
+    body.write_root_velocity_to_sim_mask(root_velocity=pose_w.new_zeros(len(pose_w), 6), env_mask=mask)
+
+
+def place_arm(robot: "Articulation", angles: Tensor, chosen: Tensor) -> None:
+    """Put the arm at rest, and make it hold its posture.
+
+    Args:
+        robot: The arm.
+        angles: (n, 7): its joint angles [rad].
+        chosen: A mask (n,) of the environments to change.
+    """
+    mask = wp.from_torch(chosen)
+    robot.write_joint_position_to_sim_mask(position=angles, env_mask=mask)
+    robot.write_joint_velocity_to_sim_mask(velocity=torch.zeros_like(angles), env_mask=mask)
+    robot.actuators.target_command.set_position_mask(value=angles, env_mask=mask)

@@ -1,13 +1,13 @@
-"""The engine `isaaclab`: opening the Franka task from Python, for `phys2real train` and `phys2real eval`."""
+"""The engine `isaaclab`: opening the Franka from Python, as a task for `train` and as a world for `eval`."""
 
 import logging
-from collections.abc import Collection, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import torch
 from isaaclab.app import launch_simulation
+from isaaclab.sim import SimulationContext
 from isaaclab_rl.rsl_rl import RslRlVecEnvWrapper
 from isaaclab_tasks.utils.hydra import resolve_presets
 from tensordict import TensorDict
@@ -16,13 +16,14 @@ from torch import Tensor
 from phys2real.core.processes import DEBUG
 from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.sim.environment import PushVecEnv
+from phys2real.sim.world import WorldSetup
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real.task.state import State
 from phys2real.task.terms import GROUPS, FeatureLayout
 from phys2real_tasks.env import FrankaPushEnv
 from phys2real_tasks.env_cfg import PushEnvCfg
-from phys2real_tasks.scene import use_substeps
 from phys2real_tasks.settings import use_settings
+from phys2real_tasks.world import FrankaWorld
 
 
 @contextmanager
@@ -33,10 +34,6 @@ def _without_warnings() -> Iterator[None]:
         yield
     finally:
         logging.disable(logging.NOTSET)
-
-
-TRIAL_SUBSTEPS = 2
-"""Physics substeps in trials. Training does not need them, but they halve the CoM error from soft contacts."""
 
 
 class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
@@ -56,11 +53,6 @@ class FrankaVecEnv(RslRlVecEnvWrapper, PushVecEnv):
     @property
     def layout(self) -> FeatureLayout:
         return self.unwrapped.layout
-
-    def watch(self) -> Tensor:
-        env = self.unwrapped
-        env.trail = torch.zeros(env.num_envs, env.cfg.decimation, 5, device=env.device)
-        return env.trail
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
         obs, reward, dones, extras = super().step(actions)
@@ -86,18 +78,21 @@ def franka_cfg(
         num_envs: The number of environments.
         episode_steps: The length of an episode, in control steps.
         device: Where the simulation runs.
-        groups: The observation groups to compute. With none, the config is for trials, and gets `TRIAL_SUBSTEPS`.
+        groups: The observation groups to compute.
     """
-    cfg = resolve_presets(PushEnvCfg())
+    cfg = _newton_cfg(device)
     use_settings(cfg, settings)
-    if not groups:
-        use_substeps(cfg.sim.physics, cfg.sim.dt, TRIAL_SUBSTEPS)
     for group in set(GROUPS) - set(groups):
         setattr(cfg.observations, group, None)
     _use_objects(cfg, objects)
     cfg.episode_steps = episode_steps
     cfg.curriculum = None  # the phase sets the noise
     cfg.scene.num_envs = num_envs
+    return cfg
+
+
+def _newton_cfg(device: str) -> PushEnvCfg:
+    cfg = resolve_presets(PushEnvCfg())
     cfg.sim.device = device
     cfg.sim.logging_level = "ERROR"
     cfg.sim.save_logs_to_file = False
@@ -114,22 +109,36 @@ def _use_objects(cfg: PushEnvCfg, objects: ObjectSource) -> None:
 
 
 @contextmanager
-def open_franka(cfg: PushEnvCfg) -> Iterator[FrankaVecEnv]:
-    """Start the simulator, and yield the environment of this config."""
+def _launched[Built](cfg: PushEnvCfg, build: Callable[[ExitStack], Built]) -> Iterator[Built]:
+    """Start the simulator, and yield what `build` makes in it. `build` registers its clean-up with the stack."""
     failure = None
     with launch_simulation(cfg, {"device": cfg.sim.device}), ExitStack() as cleanup:
         try:
             with _without_warnings():
-                env = FrankaPushEnv(cfg)
-                cleanup.callback(env.close)
-                wrapped = FrankaVecEnv(env)
-            yield wrapped
+                built = build(cleanup)
+            yield built
         except Exception as error:
             failure = error  # Isaac Lab prints the traceback of whatever passes through its launcher
     if failure is not None:
         raise failure
 
 
+def open_franka(cfg: PushEnvCfg) -> AbstractContextManager[FrankaVecEnv]:
+    """Start the simulator, and yield the environment of this config."""
+    return _launched(cfg, lambda cleanup: FrankaVecEnv(cleanup.enter_context(closing(FrankaPushEnv(cfg)))))
+
+
 def open_engine(*arguments: Any) -> AbstractContextManager[FrankaVecEnv]:
     """The entry point of the engine `isaaclab`, which takes the arguments of `franka_cfg`."""
     return open_franka(franka_cfg(*arguments))
+
+
+def open_world(setup: WorldSetup) -> AbstractContextManager[FrankaWorld]:
+    """Start the simulator, and yield the world of a batch of trials."""
+    cfg = _newton_cfg(setup.device)
+
+    def build(cleanup: ExitStack) -> FrankaWorld:
+        cleanup.callback(SimulationContext.clear_instance)
+        return FrankaWorld(cfg, setup)
+
+    return _launched(cfg, build)

@@ -9,12 +9,15 @@ MuJoCo's contacts also separate as they slide, at the friction coefficient times
 hops and the pusher's grip comes and goes. We subtract that lift from the solver's reference acceleration, as in de
 Saxcé's form of Coulomb's law.
 
+Newton gives a contact the larger of its two shapes' coefficients, so objects that share a table and a pusher cannot
+each have their own. In trials, a `ContactTable` sets the friction of each pair of bodies, and notes which have touched.
+
 Isaac Lab captures Newton's step as a graph only on CUDA. We also capture it on the CPU, and capture the work that
 follows a reset on both.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import mujoco_warp
 import warp as wp
@@ -24,10 +27,13 @@ from newton.solvers import SolverMuJoCo
 
 from phys2real.core.plugins import describe
 from phys2real.core.terminal import note
+from phys2real.geometry.arrays import Array
 
 vec5 = wp.types.vector(5, float)
 LEAST_SLIP = wp.constant(1.0e-6)
 """A contact that slips more slowly than this keeps its tangents [m/s]."""
+LEAST_FRICTION = wp.constant(0.02)
+"""A contact table's coefficients are raised to this. Without friction the pyramid is flat, and the solver diverges."""
 
 
 @wp.kernel(enable_backward=False)
@@ -106,6 +112,55 @@ def cancel_lift(model: mujoco_warp.Model, data: mujoco_warp.Data) -> None:
     wp.launch(_cancel_lift, data.naconmax, [*contacts, model.opt.timestep, data.efc.vel], [data.efc.aref])
 
 
+class ContactTable(NamedTuple):
+    """The friction between each two of the b bodies of an environment, and which have touched. Both are symmetric."""
+
+    owners: wp.array[int]
+    """For each of Newton's shapes, the index of its body in the tables."""
+    friction: wp.array3d[float]
+    """(n, b, b)"""
+    touched: wp.array3d[int]
+    """(n, b, b): the solver sets an entry to 1, and never clears it."""
+
+    @classmethod
+    def of(cls, owners: Sequence[int], friction: Array, device: str) -> "ContactTable":
+        """The table on a device, with nothing touched.
+
+        Args:
+            owners: For each of Newton's shapes, the index of its body.
+            friction: (n, b, b): the coefficients.
+            device: The simulation's device.
+        """
+        touched = wp.zeros(friction.shape, int, device)
+        return cls(wp.array(owners, int, device=device), wp.array(friction, float, device=device), touched)
+
+
+@wp.kernel(enable_backward=False)
+def _apply_contact_table(
+    count: wp.array[int],
+    world: wp.array[int],
+    geoms: wp.array[wp.vec2i],
+    distance: wp.array[float],
+    geom_shape: wp.array2d[int],
+    owners: wp.array[int],
+    pair_friction: wp.array3d[float],
+    touched: wp.array3d[int],
+    friction: wp.array[vec5],
+) -> None:
+    contact = wp.tid()
+    if contact >= count[0]:
+        return
+    env = world[contact]
+    first = owners[geom_shape[env, geoms[contact][0]]]
+    second = owners[geom_shape[env, geoms[contact][1]]]
+    sliding = wp.max(pair_friction[env, first, second], LEAST_FRICTION)
+    others = friction[contact]
+    friction[contact] = vec5(sliding, sliding, others[2], others[3], others[4])
+    if distance[contact] < 0.0:
+        touched[env, first, second] = 1
+        touched[env, second, first] = 1
+
+
 class GraphedResetSolver(SolverMuJoCo):
     """Captures as one graph the 400 or so launches in which MuJoCo updates its constants after a change of mass."""
 
@@ -144,8 +199,14 @@ class GraphedResetSolver(SolverMuJoCo):
 class IsotropicFrictionSolver(GraphedResetSolver):
     """The solver whose friction does not depend on the direction of sliding."""
 
+    contact_table: ContactTable | None = None
+
     def _convert_contacts_to_mjwarp(self, model: Model, state_in: State, contacts: Contacts) -> None:
         super()._convert_contacts_to_mjwarp(model, state_in, contacts)
+        if self.contact_table is not None:
+            data, contact = self.mjw_data, self.mjw_data.contact
+            found = data.nacon, contact.worldid, contact.geom, contact.dist, self.mjc_geom_to_newton_shape
+            wp.launch(_apply_contact_table, data.naconmax, [*found, *self.contact_table], [contact.friction])
         if self.mjw_model.opt.cone == mujoco_warp.ConeType.PYRAMIDAL:
             turn_tangents_along_slip(self, model, state_in)
             self.mjw_model.callback.control = cancel_lift
@@ -157,6 +218,11 @@ class NewtonCpuGraphManager(NewtonMJWarpManager):
     A step is about 200 small kernels, and launching them from Python takes as long as simulating 60 environments. The
     graph is stored where Isaac Lab stores its CUDA graph, so that it is discarded whenever that one would be.
     """
+
+    @classmethod
+    def use_contact_table(cls, table: ContactTable) -> None:
+        """Take each contact's friction from this table, and note the touches in it. Call this before the first step."""
+        cls._solver.contact_table = table
 
     @classmethod
     def _create_solver(cls, model: Model, solver_cfg: Any) -> SolverMuJoCo:

@@ -1,9 +1,10 @@
-"""Fitting the scene to the task: the arm's pusher, the object of each environment, and Newton's solver settings.
+"""Fitting the scene to the task: the arm's pusher, the objects of each environment, and Newton's solver settings.
 
 This module loads USD and SciPy, so configs must not import it.
 """
 
 import atexit
+import itertools
 import math
 import shutil
 import statistics
@@ -15,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import shapely
 import trimesh
+from isaaclab.assets import AssetBaseCfg, RigidObjectCfg
 from isaaclab.sim import MultiUsdFileCfg
 from isaaclab_newton.physics import NewtonCfg
 from numpy.typing import NDArray
@@ -22,11 +24,12 @@ from numpy.typing import NDArray
 from phys2real.core.errors import InputError
 from phys2real.objects.cell_usd import write_franka_usd
 from phys2real.objects.fr3 import pushing_posture
-from phys2real.objects.model import USD_FILE, PushObject, outline_digest, read_colliders
+from phys2real.objects.model import USD_FILE, PushObject, outline_digest, read_colliders, require_usd
 from phys2real.objects.prism import prism_cells, prism_pieces
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.objects.shapes import GeneratedShapes, find_objects, load_objects
-from phys2real.objects.usd import write_padded_usd
+from phys2real.objects.usd import new_asset, write_padded_usd
+from phys2real.sim.world import SimulatedObject
 from phys2real.task.settings import TaskSettings, Variety
 from phys2real_tasks.settings import FRANKA_ASSET
 
@@ -109,25 +112,27 @@ def _spawn_folders(scene: Any, objects: list[PushObject], folders: Sequence[Path
     if len(assets) == 1 or _wants_cells(scene):
         _use_assets(scene, assets)
         return SpawnedObjects(objects, [len(each) for each in colliders])
-    hulls = [[trimesh.convex.convex_hull(corners) for corners in each] for each in colliders]
-    return _spawn_padded(scene, objects, hulls)
+    return _spawn_padded(scene, objects, [list(map(trimesh.convex.convex_hull, each)) for each in colliders])
 
 
 def _spawn_padded(
     scene: Any, objects: list[PushObject], colliders: Sequence[Sequence[trimesh.Trimesh]]
 ) -> SpawnedObjects:
+    scene.object.spawn.variants = None
+    _use_assets(scene, _write_padded(objects, colliders))
+    return SpawnedObjects(objects, [len(each) for each in colliders])
+
+
+def _write_padded(objects: Sequence[PushObject], colliders: Sequence[Sequence[trimesh.Trimesh]]) -> list[Path]:
     """Write assets that all have the same number of convex colliders, which Newton requires of its environments.
 
     An object with fewer than the others gets 1 mm cubes inside it, where nothing touches them.
     """
     folder = _temporary_folder()
-    counts = [len(each) for each in colliders]
     assets = [Path(folder, f"object_{index}.usda") for index in range(len(objects))]
     for asset, obj, pieces in zip(assets, objects, colliders, strict=True):
-        write_padded_usd(asset, obj, pieces, max(counts))
-    scene.object.spawn.variants = None
-    _use_assets(scene, assets)
-    return SpawnedObjects(objects, counts)
+        write_padded_usd(asset, obj, pieces, max(map(len, colliders)))
+    return assets
 
 
 def _use_assets(scene: Any, assets: Sequence[Path]) -> None:
@@ -142,6 +147,60 @@ def _use_assets(scene: Any, assets: Sequence[Path]) -> None:
 def _wants_cells(scene: Any) -> bool:
     """Whether the back end is PhysX, whose presets choose the small colliders."""
     return scene.object.spawn.variants == {"colliders": "cells"}
+
+
+def spawn_trial_objects(scene: Any, trials: Sequence[Sequence[SimulatedObject]]) -> tuple[list[str], SpawnedObjects]:
+    """Replace the scene's object by the m objects of each trial, with one environment for each trial.
+
+    Returns:
+        The m names that the objects have in the scene, and the first trial's objects, then the second's, and so on.
+    """
+    names = [f"object{index}" for index in range(len(trials[0]))]
+    by_place = [_assets_of(objects) for objects in zip(*trials, strict=True)]
+    by_trial = list(zip(*by_place, strict=True))
+    # One asset holds all of a trial's objects, because Isaac Lab would plan every combination of separate assets.
+    folder = _temporary_folder()
+    paths = {assets: folder / f"objects_{index}.usda" for index, assets in enumerate(dict.fromkeys(by_trial))}
+    for assets, path in paths.items():
+        with new_asset(path, "Objects") as root:
+            for name, asset in zip(names, assets, strict=True):
+                body = root.GetStage().DefinePrim(root.GetPath().AppendChild(name))
+                body.GetReferences().AddReference(str(asset.path))
+
+    choices = np.array([list(paths).index(assets) for assets in by_trial])
+    scene.num_envs = len(trials)
+    scene.clone_cfg.clone_strategy = lambda weights, num_envs: choices
+    scene.object = None
+    spawn = MultiUsdFileCfg(usd_path=list(map(str, paths.values())))
+    scene.objects = AssetBaseCfg(prim_path="{ENV_REGEX_NS}/Objects", spawn=spawn)
+    for name in names:
+        setattr(scene, name, RigidObjectCfg(prim_path=f"{{ENV_REGEX_NS}}/Objects/{name}"))
+    colliders = [asset.colliders for assets in by_trial for asset in assets]
+    return names, SpawnedObjects([each.obj for objects in trials for each in objects], colliders)
+
+
+class _Asset(NamedTuple):
+    path: Path
+    colliders: int
+
+
+def _assets_of(objects: Sequence[SimulatedObject]) -> list[_Asset]:
+    """An asset for each of the objects that have the same place in their trials' lists."""
+    distinct = {each.shape_key: each for each in objects}
+    hulls = [_hulls_of(each) for each in distinct.values()]
+    if len(distinct) == 1 and objects[0].folder is not None:
+        paths = [objects[0].folder.resolve() / USD_FILE]
+    else:
+        paths = _write_padded([each.obj for each in distinct.values()], hulls)
+    assets = {key: _Asset(path, len(pieces)) for key, path, pieces in zip(distinct, paths, hulls, strict=True)}
+    return [assets[each.shape_key] for each in objects]
+
+
+def _hulls_of(simulated: SimulatedObject) -> list[trimesh.Trimesh]:
+    if simulated.folder is None:
+        return prism_pieces(simulated.obj)
+    require_usd(simulated.folder)
+    return list(map(trimesh.convex.convex_hull, read_colliders(simulated.folder / USD_FILE)))
 
 
 CONTACTS_PER_COLLIDER = 5
@@ -167,7 +226,9 @@ def _needs_stiff_contacts(obj: PushObject, colliders: int) -> bool:
     return colliders == 1 or height < MIN_CENTROID_HEIGHT or stance < MIN_STANCE
 
 
-def fit_solver(newton: NewtonCfg, dt: float, objects: Sequence[PushObject], colliders: Sequence[int]) -> None:
+def fit_solver(
+    newton: NewtonCfg, dt: float, objects: Sequence[PushObject], colliders: Sequence[int], objects_per_env: int = 1
+) -> None:
     """Size the solver's buffers for the objects' contacts, and add substeps if any object needs them.
 
     Two in five generated shapes need substeps. A setting that is already high enough is not changed.
@@ -177,10 +238,12 @@ def fit_solver(newton: NewtonCfg, dt: float, objects: Sequence[PushObject], coll
         dt: The physics step [s].
         objects: The objects in the scene.
         colliders: The number of convex colliders of each.
+        objects_per_env: How many of the objects, one after another, share an environment.
     """
     solver = newton.solver_cfg
     # The solver drops contacts that do not fit. Environments share the contact buffer, but not the constraint rows.
-    contacts = [CONTACTS_PER_COLLIDER * (count + COLLIDERS_AT_ROD) for count in colliders]
+    environments = itertools.batched(colliders, objects_per_env)
+    contacts = [CONTACTS_PER_COLLIDER * (sum(counts) + COLLIDERS_AT_ROD * len(counts)) for counts in environments]
     solver.nconmax = max(solver.nconmax, math.ceil(statistics.mean(contacts)))
     solver.njmax = max(solver.njmax, ROWS_PER_CONTACT * (max(solver.nconmax, *contacts) + 1))
 

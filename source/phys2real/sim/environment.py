@@ -145,8 +145,6 @@ class PushTask:
 
     It takes effect at the next reset of all environments.
     """
-    scripted_path: Tensor | None = None
-    """If this buffer (n, PATH_SEGMENTS + 1, 2) is set before the first step, the pushers follow it, and not actions."""
 
     def __init__(
         self,
@@ -241,7 +239,7 @@ class PushTask:
         self._memory.previous_frame.copy_(join(*state.frame))
         self._memory.is_first.zero_()
         self._draw_noise()
-        return path if self.scripted_path is None else self.scripted_path
+        return path
 
     @property
     def previous_placement(self) -> tuple[Tensor, Tensor]:
@@ -271,14 +269,6 @@ class PushVecEnv(VecEnv):
     """
 
     task: PushTask
-
-    @abstractmethod
-    def watch(self) -> Tensor:
-        """A buffer (n, k, 5) that each later step fills with the true object pose and the pusher at k even times.
-
-        The last is at the step's end. The rows of an environment that was reset in the step are not valid.
-        Call this before the first step.
-        """
 
     @property
     @abstractmethod
@@ -333,7 +323,6 @@ class PlanarEnv(PushVecEnv):
         self._upcoming = task.sampler.draw(self.num_envs)
         self._steps_since_drawing = 0
         self._state: State | None = None
-        self._trail: Tensor | None = None
         self._network = None
         if learned := task.settings.twin.focus.learned_correction:
             self._network = ResidualNetwork(*map(self._pose.new_tensor, learned.network))
@@ -363,10 +352,6 @@ class PlanarEnv(PushVecEnv):
             group: [Features(term.function, observe([term], self.task.scene, self.state).shape[1]) for term in terms]
             for group, terms in self._groups.items()
         }
-
-    def watch(self) -> Tensor:
-        self._trail = torch.zeros(self.num_envs, PATH_SEGMENTS, 5, device=self.device)
-        return self._trail
 
     def reset(self) -> tuple[TensorDict, dict[str, Any]]:
         self._draw_upcoming()
@@ -413,13 +398,10 @@ class PlanarEnv(PushVecEnv):
         """Move the pushers and the objects on from `state`, and return the state that follows."""
         scene = self.task.scene
         path = self.task.command(state, actions)
-        kept = 1 if self._trail is None else PATH_SEGMENTS
-        poses = push(scene.outline, scene.pusher_radius, path, self._pose, self.task.conditions.mechanics, kept)
+        poses = push(scene.outline, scene.pusher_radius, path, self._pose, self.task.conditions.mechanics, 1)
         if self._network is not None:
             object_rows = scene.gyration_radius[:, None], self.task.conditions.com[:, None], self._pose[:, None]
-            poses = PredictedMotion.of(scene.outline, *object_rows, poses, path[:, -kept:]).corrected(self._network)
-        if self._trail is not None:
-            torch.cat([poses, path[:, 1:]], dim=2, out=self._trail)
+            poses = PredictedMotion.of(scene.outline, *object_rows, poses, path[:, -1:]).corrected(self._network)
         self._pose.copy_(poses[:, -1])
         self._rod.copy_(path[:, -1])
         self._ages.add_(1)

@@ -117,12 +117,12 @@ class MujocoWorld:
         period = setup.settings.period
         self.interval = period / math.ceil(period / LONGEST_INTERVAL - 1e-9)
         substeps = math.ceil(self.interval / LONGEST_TIMESTEP - 1e-9)
-        distinct = {(each.obj.outline, each.obj.height, each.folder): each for row in setup.objects for each in row}
+        distinct = {each.shape_key: each for row in setup.objects for each in row}
         known = {key: colliders_of(each.obj, each.folder) for key, each in distinct.items()}
         self._simulations = []
         for row, objects in enumerate(setup.objects):
             support = None if supports is None else supports[row]
-            colliders = [known[each.obj.outline, each.obj.height, each.folder] for each in objects]
+            colliders = [known[each.shape_key] for each in objects]
             model = _build_model(setup, row, colliders, support)
             model.opt.timestep = self.interval / substeps
             self._simulations.append(_Simulation(model, substeps, list(map(np.concatenate, colliders)), support))

@@ -8,7 +8,7 @@ Poses are in the robot's base frame. A pusher's position is that of its tip, and
 """
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -46,6 +46,11 @@ class SimulatedObject(NamedTuple):
     """The centre of mass, in the object's frame [m]."""
     table_friction: float
     pusher_friction: float
+
+    @property
+    def shape_key(self) -> Hashable:
+        """A value that is equal for objects with the same colliders, so that an engine prepares those only once."""
+        return self.folder, self.obj.outline, self.obj.height
 
 
 class WorldSetup(NamedTuple):

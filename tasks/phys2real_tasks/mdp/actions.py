@@ -22,6 +22,21 @@ from phys2real_tasks.mdp.term_cfgs import RodActionCfg
 POINTING_DOWN = (1.0, 0.0, 0.0, 0.0)  # xyzw
 
 
+def aims_along(path: Tensor, steps: int, lead: float) -> Tensor:
+    """Where (steps, n, ...) the arm aims in each physics step, so that it follows a path.
+
+    The path already includes the randomised lag, so the arm aims ahead along it to cancel the joint drives' own lag.
+
+    Args:
+        path: (PATH_SEGMENTS + 1, n, ...): evenly timed waypoints.
+        steps: The number of physics steps that the path lasts.
+        lead: The drives' lag, as a share of the path's duration.
+    """
+    progress = torch.arange(steps, device=path.device) * PATH_SEGMENTS / steps
+    segment = progress.long()
+    return torch.lerp(path[segment], path[segment + 1], (progress - segment + lead * PATH_SEGMENTS)[:, None, None])
+
+
 class RodAction(ActionTerm):
     """Moves the pusher in x and y, with the FR3's closed-form inverse kinematics for a whole control period at once."""
 
@@ -69,13 +84,7 @@ class RodAction(ActionTerm):
         path = env.task.command(env.read_state(), actions).transpose(0, 1)
         self._action.copy_(actions)
         self._path_end.copy_(path[-1])
-
-        progress = torch.arange(env.cfg.decimation, device=self.device) * PATH_SEGMENTS / env.cfg.decimation
-        segment = progress.long()
-        # The path already includes the randomised lag, so aim ahead along it to cancel the joint drives' own lag.
-        ahead = self.cfg.drive_lag * PATH_SEGMENTS / env.step_dt
-        aims = torch.lerp(path[segment], path[segment + 1], (progress - segment + ahead)[:, None, None])
-        return self._targets_for(aims)
+        return self._targets_for(aims_along(path, env.cfg.decimation, self.cfg.drive_lag / env.step_dt))
 
     def _targets_for(self, aims: Tensor) -> Tensor:
         """Joint angles (..., 7) that put the pusher at the points (..., 2), limited to the workspace's radius."""

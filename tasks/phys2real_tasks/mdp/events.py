@@ -19,6 +19,7 @@ from phys2real.geometry.offsets import Offset
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.task.sampling import Bounds, Draw, Sampler
 from phys2real.task.settings import Area
+from phys2real_tasks.bodies import mass_properties, place_arm, place_object, set_mass_properties, world_pose
 
 if TYPE_CHECKING:
     from phys2real_tasks.env import FrankaPushEnv
@@ -37,12 +38,7 @@ def randomise_mass_properties(
     """
     chosen = env.mask_of(env_ids)
     env.redraw(chosen, Sampler.mass_properties, mass_scale, com_region)
-    masses, com_poses, inertias = env.replay(_mass_properties, env)
-    body = env.scene["object"]
-    mask = wp.from_torch(chosen)
-    body.set_masses_mask(masses=masses, env_mask=mask)
-    body.set_coms_mask(coms=com_poses, env_mask=mask)
-    body.set_inertias_mask(inertias=inertias, env_mask=mask)
+    set_mass_properties(env.scene["object"], env.replay(_mass_properties, env), chosen)
 
 
 def randomise_tracker(
@@ -102,14 +98,8 @@ def place_bodies(
     command.reserve(chosen)
 
     pose_w, angles = env.replay(_starting_poses, env)
-    mask = wp.from_torch(chosen)
-    body = env.scene["object"]
-    body.write_root_pose_to_sim_mask(root_pose=pose_w, env_mask=mask)
-    body.write_root_velocity_to_sim_mask(root_velocity=pose_w.new_zeros(env.num_envs, 6), env_mask=mask)
-    robot = env.scene["robot"]
-    robot.write_joint_position_to_sim_mask(position=angles, env_mask=mask)
-    robot.write_joint_velocity_to_sim_mask(velocity=torch.zeros_like(angles), env_mask=mask)
-    robot.actuators.target_command.set_position_mask(value=angles, env_mask=mask)
+    place_object(env.scene["object"], pose_w, chosen)
+    place_arm(env.scene["robot"], angles, chosen)
 
 
 def _placement(sampler: Sampler, count: int, goals: Area, starts: Area, near_start_share: float) -> Draw:
@@ -117,23 +107,13 @@ def _placement(sampler: Sampler, count: int, goals: Area, starts: Area, near_sta
 
 
 def _mass_properties(env: "FrankaPushEnv") -> tuple[Tensor, Tensor, Tensor]:
-    """The masses (n, 1), the poses of the centres of mass (n, 1, 7) and the inertias (n, 1, 9) that were drawn."""
-    mass = env.task.conditions.mass
-    com = env.task.conditions.com
-    zeros = torch.zeros_like(mass)
-    height = zeros + env.solids.centroid[:, 2]
-    com_poses = torch.stack([*com.T, height, zeros, zeros, zeros, zeros + 1.0], dim=1)  # xyzw
-    return mass[:, None], com_poses[:, None], env.solids.inertia_about_com(mass, com).reshape(-1, 1, 9).contiguous()
+    return mass_properties(env.solids, env.task.conditions.mass, env.task.conditions.com)
 
 
 def _starting_poses(env: "FrankaPushEnv") -> tuple[Tensor, Tensor]:
     """The object's pose in the world (n, 7) and the arm's joint angles (n, 7), at the starts that were drawn."""
-    x, y, yaw = env.task.conditions.start.T
-    zeros = torch.zeros_like(x)
-    position_w = env.scene.env_origins + torch.stack([x, y, zeros], dim=1)
-    rotation = torch.stack([zeros, zeros, (yaw / 2).sin(), (yaw / 2).cos()], dim=1)  # xyzw
-    angles = pushing_posture(env.task.conditions.rod_start, env.flange_height)
-    return torch.cat([position_w, rotation], dim=1), angles
+    drawn = env.task.conditions
+    return world_pose(env.scene, drawn.start), pushing_posture(drawn.rod_start, env.flange_height)
 
 
 def _draw(env: "FrankaPushEnv", env_ids: Tensor, table_friction: Bounds, rod_friction: Bounds) -> tuple[Tensor, Tensor]:

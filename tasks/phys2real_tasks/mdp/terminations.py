@@ -12,22 +12,14 @@ if TYPE_CHECKING:
 
 def object_toppled(env: "FrankaPushEnv", max_tilt: float = MAX_TILT) -> Tensor:
     """The object is on the table, and leans by more than `max_tilt` [rad]."""
-    return env.replay(_has_toppled, env.bodies, max_tilt)
+    return env.replay(Bodies.has_toppled, env.bodies, max_tilt)
 
 
 def object_fell(env: "FrankaPushEnv", max_drop: float = MAX_DROP) -> Tensor:
     """The object is more than `max_drop` [m] below the table."""
-    return env.replay(_has_fallen, env.bodies, max_drop)
+    return env.replay(Bodies.has_fallen, env.bodies, max_drop)
 
 
 def solver_diverged(env: "FrankaPushEnv", max_speed: float = MAX_SPEED) -> Tensor:
     """The simulation has given a NaN, or has thrown the object: up, far, or faster than `max_speed` [m/s]."""
     return env.replay(Bodies.has_diverged, env.bodies, max_speed)
-
-
-def _has_toppled(bodies: Bodies, max_tilt: float) -> Tensor:
-    return bodies.is_tilted(max_tilt) & ~bodies.has_dropped() & ~bodies.has_diverged()
-
-
-def _has_fallen(bodies: Bodies, max_drop: float) -> Tensor:
-    return bodies.has_dropped(max_drop) & ~bodies.has_diverged()

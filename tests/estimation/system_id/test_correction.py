@@ -20,6 +20,7 @@ from phys2real.geometry.poses import cross, length, rotate, to_base_frame, to_ob
 from phys2real.objects.feet import Mechanics
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.environment import PlanarEnv, PushTask
+from phys2real.sim.servo import PATH_SEGMENTS
 from phys2real.task.twin import LearnedCorrection
 
 COM = np.array([0.01, 0.03])
@@ -89,7 +90,8 @@ def test_training_in_the_twin_pushes_as_its_replay_does_and_leaves_the_rod_touch
     run = ConfiguredRun.open("tblock")
     settings = cable_twin.settings(run.settings, run.obj)
     env = PlanarEnv(PushTask(run.obj, settings, 64, device), 99)
-    trail = env.watch()
+    command, paths = env.task.command, torch.zeros(64, PATH_SEGMENTS + 1, 2, device=device)
+    env.task.command = lambda state, action: paths.copy_(command(state, action))
     outline = np.array(run.obj.outline)
     conditions = env.task.conditions
     assert (conditions.feet.cpu() == torch.tensor(cable_twin.feet)).all(dim=2).all(dim=1).any()
@@ -98,8 +100,8 @@ def test_training_in_the_twin_pushes_as_its_replay_does_and_leaves_the_rod_touch
         before, rod = (values.cpu().numpy().copy() for values in (env.state.truth.pose, env.state.rod))
         *_, dones, _ = env.step(torch.as_tensor(rotate(before[:, :2] - rod, -before[:, 2]) * 20, device=device))
         for row in np.flatnonzero(dones.cpu() == 0)[:16]:
-            *_, last = steps = trail[row].cpu().numpy()
-            path = to_object_frame(np.vstack([rod[row], steps[:, 3:]]), before[row])[None]
+            last = torch.cat([env.state.truth.pose[row], env.state.rod[row]]).cpu().numpy()
+            path = to_object_frame(paths[row].cpu().numpy(), before[row])[None]
             plain = ReplayModel(
                 run.obj, 0.01, Mechanics(*(values[[row]].cpu().numpy() for values in conditions.mechanics))
             )

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.interpolate import make_interp_spline
 
 from phys2real.control.batch import BatchController
 from phys2real.control.registry import DEFAULT_METHOD
@@ -22,11 +23,11 @@ from phys2real.evaluation.trials import ROD_FARTHEST
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
 from phys2real.runs.run import ConfiguredRun
-from phys2real.sim.engines import ScriptedWorld, open_engine, open_world
+from phys2real.sim.engines import open_world
 from phys2real.sim.rollout import pushing_one, rollout
 from phys2real.sim.sensors import SensorModel
 from phys2real.sim.servo import ServoModel
-from phys2real.sim.world import World, WorldSetup
+from phys2real.sim.world import Motion, World, WorldSetup
 from phys2real.task.sampling import Sampler
 from phys2real.task.settings import MAX_PUSHER_SPEED, TaskSettings
 from phys2real.task.state import Conditions
@@ -74,11 +75,30 @@ def write_isaac_logs(plans: Sequence[Plan], folder: Path, seconds: float = SECON
     for _, group in itertools.groupby(sorted(plans, key=_period_jitter), _period_jitter):
         batch = list(group)
         conditions = _conditions(run, batch)
-        with open_engine("isaaclab", run.object_folder, settings, len(batch), 10**8, "cpu", groups=()) as env:
-            env.task.script = conditions
-            logs = _simulate(ScriptedWorld(env, samples_within_steps=False), run, batch, conditions, seconds)
+        setup = WorldSetup.drawn([(run.obj, run.object_folder)], settings, conditions, (), [()] * len(batch))
+        with open_world("isaaclab", setup) as world:
+            logs = _simulate(_SampledEachTick(world), run, batch, conditions, seconds)
         for plan, rows in zip(batch, logs, strict=True):
             _write(plan, rows, folder, is_dense=np.random.default_rng([plan.seed, 3]).random() < 0.5)
+
+
+class _SampledEachTick:
+    """A world whose intervals divide a `TICK`, seen only at the end of each tick."""
+
+    interval = TICK
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self._stride = round(TICK / world.interval)
+        self.pose, self.pusher = world.pose, world.pusher
+
+    def step(self, path: Array) -> Motion:
+        ticks = np.arange(path.shape[1])
+        path_at = make_interp_spline(ticks, path, k=1, axis=1)
+        motion = self._world.step(path_at(np.linspace(0, ticks[-1], self._stride * ticks[-1] + 1)))
+        self.pose, self.pusher = self._world.pose, self._world.pusher
+        kept = slice(self._stride - 1, None, self._stride)
+        return motion._replace(pose=motion.pose[:, kept], pusher=motion.pusher[:, kept])
 
 
 def _period_jitter(plan: Plan) -> float:
