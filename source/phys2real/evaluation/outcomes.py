@@ -1,21 +1,33 @@
 """The outcome of one simulated trial, judged by the true poses: its success, its time and its estimation error."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 
 from phys2real.core.belief import CONTRADICTION
 from phys2real.core.episode import DIVERGED, FELL, TOPPLED, TOUCHED, Episode
+from phys2real.evaluation.scenes import TableScene
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
-from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, within
+from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, to_base_frame, within
 from phys2real.runs.run import ConfiguredRun
-from phys2real.task.scene import nearest_goal
+from phys2real.task.goals import Goal, Region, footprint_at
+from phys2real.task.scene import FREE, nearest_goal
 
 TIME_LIMIT = "time_limit"
 """Why an episode stopped, if no failure ended it early."""
+DONE = "settled"
+"""Why a trial of several objects stopped, if the arranger found nothing more to do."""
+STUCK = "stuck"
+STRUCK = "struck"
+MISSED = "missed"
+"""The causes of failure that only trials of several objects have."""
+IN_THE_WAY = 0.03
+"""An object that has no goal may be moved aside for good if it starts this near to another's goal [m]."""
 CONTACTS = 10
 """Estimates are scored at the step of this contact, and at the end."""
 CONTACT_MOTION = (0.001, math.radians(1))
@@ -26,6 +38,9 @@ CAUSES = {
     TOPPLED: "the object tilted past 45°",
     FELL: "the object left the table, or its centre of mass passed the edge",
     DIVERGED: "the simulation diverged or threw the object",
+    STUCK: "the arranger found no way to move the object",
+    STRUCK: "the pusher came down on the object, or the arm above the pusher hit it",
+    MISSED: "the arranger was done, but the object was not truly at its goal",
 }
 """Why a trial failed, by the name of its cause."""
 
@@ -39,7 +54,11 @@ class ComError(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """The outcome of one trial. The tolerances are the task's."""
+    """The outcome of one trial. The tolerances are the task's.
+
+    With several objects, all of them must be within a tolerance, the errors are the largest of any, and the time runs
+    until they all are within the success tolerance for good. A trial that fails counts with its whole time limit.
+    """
 
     cause: str | None
     """Why the trial failed, as one of `CAUSES`; None for a success."""
@@ -60,6 +79,14 @@ class Outcome:
     """The estimate at the end. None if the method estimates nothing."""
     prior_is_contradicted: bool | None
     """Whether the pushes contradicted the prior. None if the method does not test its prior."""
+    culprit: str | None = None
+    """With several objects: the one that the `cause` concerns, if it concerns one."""
+    detail: str = ""
+    """With several objects: what the arranger said, if it was stuck."""
+    moves: int | None = None
+    """With several objects: how many times the pusher began to push one of them."""
+    bumped: tuple[str, ...] = ()
+    """With several objects: those that moved while another was being pushed, although that was not planned."""
 
     @property
     def success(self) -> bool:
@@ -128,3 +155,88 @@ def judge(
         final_com=com_error(-1),
         prior_is_contradicted=None if episode.doubt is None else bool(episode.doubt[-1] > CONTRADICTION),
     )
+
+
+def judge_arrangement(episode: Episode, scene: TableScene, seconds: float, culprit: str | None = None) -> Outcome:
+    """The outcome of a simulated trial of several objects. It is a success if every one was at its goal at the end.
+
+    Args:
+        episode: The trial, with the true poses of its `objects`.
+        scene: The objects and their goals. One without a goal must be back at its start, unless that is in the way.
+        seconds: The trial's time limit [s].
+        culprit: The object that caused the episode's stop, or that was being pushed when the time ran out.
+    """
+    assert episode.stop is not None
+    tolerances = scene.first_run.settings.tolerances
+    goals = {name: scene.starts[name] for name in scene.runs if not _is_in_the_way(scene, name)} | dict(scene.goals)
+    true_poses = {track.name: track.true_pose for track in episode.objects if track.true_pose is not None}
+    errors = [_goal_errors(scene.runs[name], true_poses[name], goal) for name, goal in goals.items()]
+    distances, angles = np.swapaxes(errors, 0, 1)  # (objects, rows) each
+    is_region = np.array([[isinstance(goal, Region)] for goal in goals.values()])
+    has_run_its_course = episode.stop.reason in (DONE, TIME_LIMIT)
+
+    def is_met(tolerance: Tolerance) -> np.ndarray:
+        return np.where(is_region, distances == 0, is_tolerated(distances, angles, tolerance))
+
+    def ends_within(tolerance: Tolerance) -> bool:
+        return has_run_its_course and bool(is_met(tolerance)[:, -1].all())
+
+    cause: str | None = None
+    if ends_within(tolerances.success):
+        culprit = None
+        unfinished_rows = np.flatnonzero(~is_met(tolerances.success).all(axis=0))
+        seconds = float(episode.t[unfinished_rows.max(initial=-1) + 1])
+    else:
+        cause = {DONE: MISSED, TIME_LIMIT: "time"}.get(episode.stop.reason, episode.stop.reason)
+        unmet = [name for name, is_there in zip(goals, is_met(tolerances.success)[:, -1], strict=True) if not is_there]
+        if has_run_its_course and culprit not in unmet:
+            culprit = unmet[0]
+    return Outcome(
+        cause=cause,
+        tight=ends_within(tolerances.tight),
+        fine=ends_within(tolerances.fine),
+        time=seconds,
+        position_error=float(distances[:, -1].max()),
+        yaw_error=float(angles[:, -1].max()),
+        com_at_contacts=None,
+        final_com=None,
+        prior_is_contradicted=None,
+        culprit=culprit,
+    )
+
+
+def nearest_goal_poses(run: ConfiguredRun, poses: Array, goal: Sequence[float]) -> Array:
+    """The poses (..., 3) that satisfy a goal, and are nearest to the object's.
+
+    Args:
+        run: The run with its object, whose task says which yaws satisfy a goal.
+        poses: The object's poses (..., 3).
+        goal: A pose, or a position at which any yaw will do.
+    """
+    equal_yaws = run.scene.equal_yaws[0] if len(goal) == 3 else FREE
+    return nearest_goal(np.array((*goal, 0.0)[:3]), poses, np.array(equal_yaws), run.scene.centroid[0])
+
+
+def _goal_errors(run: ConfiguredRun, poses: Array, goal: Goal) -> tuple[Array, Array]:
+    """The distance and the angle (n,) from poses (n, 3) to a goal. For a region, it is how far the object sticks out."""
+    if not isinstance(goal, Region):
+        return pose_error(poses, nearest_goal_poses(run, poses, goal))
+    footprints = shapely.polygons(to_base_frame(np.array(run.obj.footprint), poses[:, None]))
+    # Where the region is concave, an edge of the object may cross it between two corners that are inside.
+    corners, rows = shapely.get_coordinates(shapely.segmentize(footprints, 0.005), return_index=True)
+    distances = np.zeros(len(poses))
+    np.maximum.at(distances, rows, shapely.distance(goal.polygon, shapely.points(corners)))
+    return distances, np.zeros(len(poses))
+
+
+def _is_in_the_way(scene: TableScene, name: str) -> bool:
+    """Whether the object starts on or beside the place that another's goal takes up."""
+    at_start = footprint_at(scene.runs[name].obj, scene.starts[name])
+
+    def place_of(other: str, goal: Goal) -> shapely.Geometry:
+        obj = scene.runs[other].obj
+        if isinstance(goal, Region):
+            return goal.polygon
+        return footprint_at(obj, goal) if len(goal) == 3 else shapely.Point(goal).buffer(obj.radius)
+
+    return any(at_start.distance(place_of(*each)) <= IN_THE_WAY for each in scene.goals.items())

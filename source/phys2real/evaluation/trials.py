@@ -243,7 +243,7 @@ def _record(
             beliefs = controller.beliefs if controller.is_scored else None
             spectator(TrialView(controller.name, step, true_pose, pusher, goal, true_com, beliefs))
         if step > 0:
-            by_geometry = (TOUCHED, touches.find(truth)), (FELL, find_falls(setup.table, true_com, truth))
+            by_geometry = (TOUCHED, touches.find(truth)), (FELL, find_falls(setup.table, true_com, truth.pose[:, :, 0]))
             for cause, has_failed in (*truth.failures.items(), *by_geometry):
                 for trial in np.flatnonzero(has_failed).tolist():
                     endings.setdefault(trial, (step, cause))
@@ -315,15 +315,15 @@ class Touches:
         return has_touched
 
 
-def find_falls(table: TablePolygon, coms: Array, motion: Motion) -> np.ndarray:
-    """A mask (n,) of the environments in which the object's true centre of mass passed the table's edge.
+def find_falls(table: TablePolygon, coms: Array, poses: Array) -> np.ndarray:
+    """A mask (n,) of the objects whose true centre of mass passed the table's edge.
 
     Args:
         table: The table top in the robot's base frame. An empty one is endless.
         coms: (n, 2): each centre of mass, in the object's frame [m].
-        motion: The objects' true motion.
+        poses: (n, k, 3): each object's true poses.
     """
     if not table:
         return np.zeros(len(coms), bool)
-    points = to_base_frame(coms[:, None], motion.pose[:, :, 0])
+    points = to_base_frame(coms[:, None], poses)
     return ~shapely.contains_xy(shapely.Polygon(table), points[..., 0], points[..., 1]).all(axis=1)
