@@ -11,14 +11,16 @@ import io
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from xml.etree import ElementTree
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import RendererAgg
 from matplotlib.backends.backend_svg import RendererSVG
 from matplotlib.collections import PolyCollection
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
@@ -35,6 +37,10 @@ OBJECT_COLOUR = "#e9d8c0"
 PUSHER_COLOUR = "#d55e00"
 GOAL_COLOUR = "#009e73"
 BELIEF_COLOUR = "#0072b2"
+OBJECT_COLOURS = tuple(
+    to_hex(colormaps["tab20"](index)) for index in (0, 4, 8, 12, 16, 18, 10, 6, 1, 5, 9, 13, 17, 19, 11, 7)
+)
+"""The colours of several objects, in their order. None is the pusher's orange, or an obstacle's grey."""
 _STYLES: dict[str, dict[str, Any]] = {
     "workspace": {"fc": "#f4f5f6", "ec": "#cccccc"},
     "table": {"ec": "#8b5a2b", "lw": 2.0},
@@ -43,10 +49,16 @@ _STYLES: dict[str, dict[str, Any]] = {
     "goal": {"fc": f"{GOAL_COLOUR}26", "ec": GOAL_COLOUR},
     "object": {"fc": f"{OBJECT_COLOUR}cc", "ec": "#555555"},
     "pusher-path": {"ec": f"{PUSHER_COLOUR}99"},
+    "lifted-path": {"ec": f"{PUSHER_COLOUR}99", "ls": (0, (1, 3))},
     "object-path": {"ec": BELIEF_COLOUR},
     "com": {"fc": "black"},
     "belief": {"ec": BELIEF_COLOUR, "lw": 1.4},
     "pusher": {"fc": PUSHER_COLOUR},
+    **{f"object{index}": {"fc": f"{colour}cc", "ec": "#333333"} for index, colour in enumerate(OBJECT_COLOURS)},
+    **{
+        f"goal{index}": {"fc": f"{colour}1a", "ec": colour, "ls": (0, (4, 2))}
+        for index, colour in enumerate(OBJECT_COLOURS)
+    },
 }
 """Matplotlib's properties for each kind of shape."""
 _MARGIN = 0.03
@@ -57,6 +69,16 @@ _BODY_COLOUR = np.array([0.91, 0.85, 0.75])
 _LIGHT_DIRECTION = np.array([-0.4, 0.5, 0.77]) / np.linalg.norm([-0.4, 0.5, 0.77])
 
 
+class DrawnObject(NamedTuple):
+    """One of several objects in a top view. It and its goal get the next of the `OBJECT_COLOURS`."""
+
+    footprint: ArrayLike
+    """(n, 2): its outline, in its own frame."""
+    pose: ArrayLike
+    goal: ArrayLike = ()
+    """(n, 2): the polygon in the base frame that it should end in, which is its footprint there, or a region."""
+
+
 @dataclass(frozen=True)
 class TopViewMotion:
     """How a top view moves: its values in each of n frames, which are evenly spaced in time."""
@@ -64,18 +86,20 @@ class TopViewMotion:
     seconds: float
     """The duration of one loop of the animation."""
     poses: Array
-    """(n, 3): the object's pose."""
+    """(n, 3): the object's pose; or (n, m, 3), those of the view's `objects`."""
     pusher: Array
     """(n, 2): the pusher's position."""
     beliefs: Array | None = None
     """(n, 2): the estimated centre of mass, in the object's frame."""
+    is_lifted: np.ndarray | None = None
+    """(n,): whether the pusher is lifted. It is then drawn faint."""
 
 
 @dataclass(frozen=True)
 class TopView:
     """What a picture from above shows. Any part that is None or empty is left out."""
 
-    footprint: ArrayLike
+    footprint: ArrayLike = ()
     """(n, 2): the object's outline, in its own frame."""
     pose: ArrayLike | None = None
     start: ArrayLike | None = None
@@ -95,6 +119,10 @@ class TopView:
     table: ArrayLike = ()
     obstacles: Sequence[ArrayLike] = ()
     """Like `workspace` and `table`, polygons (n, 2)."""
+    objects: Sequence[DrawnObject] = ()
+    """Several objects, in place of `footprint`, `pose` and `goals`."""
+    lifted_paths: Sequence[ArrayLike] = ()
+    """Lines (n, 2) along which the pusher travelled above the objects. They are drawn dotted."""
 
     def draw(self, axes: Axes, scale: float = 1.0, labelled: Sequence[str] = ()) -> None:
         """Draw on Matplotlib axes, with x to the right and y up.
@@ -133,7 +161,7 @@ class TopView:
         shapes = list(self._shapes())
         shown = [path.vertices for kind, path in shapes if kind not in ("table", "obstacle")]
         if motion is not None:
-            shown.append(to_base_frame(np.asarray(self.footprint), motion.poses[:, None]))
+            shown += [to_base_frame(np.asarray(outline), poses[:, None]) for _, outline, poses in _moving(self, motion)]
         bounds = _bounds(shown)
         depth, width = bounds[1] - bounds[0]
         height = _SVG_WIDTH * depth / width
@@ -159,10 +187,16 @@ class TopView:
         polygons += [("obstacle", polygon) for polygon in self.obstacles]
         polygons += [("start", outline_at(self.start)), *(("goal", outline_at(goal)) for goal in self.goals)]
         polygons += [("object", outline_at(self.pose))]
+        polygons += [(f"goal{index}", each.goal) for index, each in enumerate(self.objects)]
+        polygons += [
+            (f"object{index}", to_base_frame(np.asarray(each.footprint), np.asarray(each.pose)))
+            for index, each in enumerate(self.objects)
+        ]
         for kind, polygon in polygons:
             if len(corners := np.reshape(polygon, (-1, 2))):
                 yield kind, Path(np.vstack([corners, corners[:1]]), closed=True)
-        for kind, lines in (("pusher-path", self.pusher_paths), ("object-path", self.object_paths)):
+        paths = {"pusher-path": self.pusher_paths, "lifted-path": self.lifted_paths, "object-path": self.object_paths}
+        for kind, lines in paths.items():
             yield from ((kind, Path(np.reshape(line, (-1, 2)))) for line in lines if np.size(line))
         for kind, point, radius in (("com", self.com, 0.005), ("belief", self.belief, 0.009)):
             if point is not None and self.pose is not None:
@@ -203,14 +237,20 @@ def _as_inline_element(document: str, description: str) -> ElementTree.Element:
     return svg
 
 
+def _moving(view: TopView, motion: TopViewMotion) -> list[tuple[str, ArrayLike, Array]]:
+    """The kind of shape, the outline and the poses (n, 3) of each object in an animation."""
+    several = [(f"object{index}", each.footprint, motion.poses[:, index]) for index, each in enumerate(view.objects)]
+    return several or [("object", view.footprint, motion.poses)]
+
+
 def _animate(svg: ElementTree.Element, motion: TopViewMotion, view: TopView, to_svg: Any) -> None:
     """Move the shapes from their first frame with SVG's own animation elements, which Matplotlib cannot write."""
+    timing = {"dur": f"{motion.seconds:.2f}s", "repeatCount": "indefinite"}
 
     def add(kind: str, operation: str, values: Array) -> None:
         frames = ";".join(",".join(f"{number:.1f}" for number in row) for row in values)
-        timing = {"dur": f"{motion.seconds:.2f}s", "repeatCount": "indefinite", "additive": "sum"}
         for group in svg.iterfind(f"g[@class='{kind}']"):
-            attributes = {"attributeName": "transform", "type": operation, "values": frames} | timing
+            attributes = {"attributeName": "transform", "type": operation, "values": frames, "additive": "sum"} | timing
             ElementTree.SubElement(group, "animateTransform", attributes)
 
     def move(kind: str, points: Array) -> None:
@@ -218,10 +258,15 @@ def _animate(svg: ElementTree.Element, motion: TopViewMotion, view: TopView, to_
         add(kind, "translate", on_page - on_page[0])
 
     move("pusher", motion.pusher)
-    move("object", motion.poses[:, :2])
-    yaws = np.degrees(np.unwrap(motion.poses[:, 2]))
-    pivots = np.tile(to_svg.transform(motion.poses[0, :2]), (len(yaws), 1))
-    add("object", "rotate", np.column_stack([yaws[0] - yaws, pivots]))  # SVG's angles are clockwise
+    for kind, _, poses in _moving(view, motion):
+        move(kind, poses[:, :2])
+        yaws = np.degrees(np.unwrap(poses[:, 2]))
+        pivots = np.tile(to_svg.transform(poses[0, :2]), (len(yaws), 1))
+        add(kind, "rotate", np.column_stack([yaws[0] - yaws, pivots]))  # SVG's angles are clockwise
+    if motion.is_lifted is not None:
+        opacities = ";".join("0.35" if is_lifted else "1" for is_lifted in motion.is_lifted)
+        for group in svg.iterfind("g[@class='pusher']"):
+            ElementTree.SubElement(group, "animate", {"attributeName": "opacity", "values": opacities} | timing)
     if view.com is not None:
         move("com", to_base_frame(np.asarray(view.com), motion.poses))
     if motion.beliefs is not None:

@@ -22,7 +22,7 @@ from phys2real.core.episode import FELL, NO_OBJECT, TOUCHED, Ending, Episode, Ob
 from phys2real.core.errors import InputError
 from phys2real.evaluation.outcomes import DONE, STRUCK, STUCK, TIME_LIMIT, Outcome, judge_arrangement
 from phys2real.evaluation.scenes import TableScene
-from phys2real.evaluation.trials import WorldOpener, find_falls
+from phys2real.evaluation.trials import Spectator, TableView, WorldOpener, find_falls
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import Pose, Tolerance, to_base_frame, to_object_frame, within
@@ -49,19 +49,6 @@ class ArrangedTrial(NamedTuple):
     """A row for each control step. Its last time is how long the whole trial took."""
 
 
-class TableView(NamedTuple):
-    """The true state of n trials of m objects at one control step, in the robot's base frame."""
-
-    method: str
-    step: int
-    poses: Array
-    """(n, m, 3)"""
-    pusher: Array
-    """(n, 3): the tip, with its height above the table."""
-    moves: Sequence[Move | None]
-    """The move that each trial is making. Its controller has the belief."""
-
-
 def run_scenes(
     scenes: Sequence[TableScene],
     method: str = DEFAULT_METHOD,
@@ -71,7 +58,7 @@ def run_scenes(
     tolerance: Tolerance | None = None,
     device: str = "cpu",
     on_progress: Callable[[int, int], None] = lambda done, total: None,
-    spectator: Callable[[TableView], None] | None = None,
+    spectator: Spectator | None = None,
 ) -> list[ArrangedTrial]:
     """Run a trial of each scene, and return them in the same order. Success is by the tolerances of a scene's task.
 

@@ -254,7 +254,7 @@ class Findings:
 def to_json_together(evaluations: Sequence[Evaluation]) -> dict[str, Any]:
     """The first evaluation's settings, with the results of all of them, each marked with its run and object."""
     results = [
-        {"run": evaluation.label, "object": evaluation.run.obj.name} | result.model_dump()
+        {"run": evaluation.label, "object": evaluation.subject} | result.model_dump()
         for evaluation in evaluations
         for result in evaluation.results
     ]
@@ -276,7 +276,7 @@ def _pair_runs(evaluations: Sequence[Evaluation]) -> list[RunPairing]:
             for result in other.results:
                 key = result.scenario, result.method
                 pairing = Pairing.of(*key, first.outcomes[key], other.outcomes[key])
-                pairings.append(RunPairing(other.label, first.label, first.run.obj.name, pairing))
+                pairings.append(RunPairing(other.label, first.label, first.subject, pairing))
     return pairings
 
 
@@ -298,7 +298,7 @@ def _pool_seeds(evaluations: Sequence[Evaluation], results: Sequence[Result]) ->
     return PooledSeeds(
         runs=tuple(evaluation.label for evaluation in evaluations),
         seeds=tuple(evaluation.run.info.seed for evaluation in evaluations),
-        object=evaluations[0].run.obj.name,
+        object=evaluations[0].subject,
         scenario=results[0].scenario,
         method=results[0].method,
         episodes=trials * len(results),

@@ -11,23 +11,28 @@ import copy
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from phys2real.control.registry import find_method
-from phys2real.control.scenarios import Scenario, choose_scenarios
+from phys2real.control.scenarios import RANDOM_SCENARIO, Scenario, choose_scenarios
+from phys2real.core.belief import Belief
 from phys2real.core.episode import Episode
 from phys2real.core.terminal import Progress
+from phys2real.core.text import counted, listed
 from phys2real.estimation.system_id.measurement import Unit, scale_of, shown
 from phys2real.runs.info import TrialEngine
+from phys2real.runs.objects import open_objects
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.surroundings import Layout
 
 if TYPE_CHECKING:
     from phys2real.evaluation.outcomes import Outcome
+    from phys2real.evaluation.scenes import TableScene
     from phys2real.evaluation.statistics import Result
     from phys2real.evaluation.trials import Batch, Spectator
     from phys2real.task.state import Conditions
@@ -38,6 +43,7 @@ EXAMPLE_TRIAL = 3
 """Index of the trial that reports and videos show. It starts at 135°, so the object must turn as well as travel."""
 FAILURES_KEPT = 6
 """Number of failed episodes that are kept for each scenario, method and cause of failure."""
+MOST_NAMED_OBJECTS = 4
 
 type Study = Literal["standard", "sweep", "envelope", "suite", "comparison"]
 type ScenarioAndMethod = tuple[str, str]
@@ -74,6 +80,8 @@ class Experiment:
     """One condition of a grid, with the runs and methods that are compared under it.
 
     Every run and method gets the same starts, physical parameters and sensor noise, so they can be compared in pairs.
+    If the task lists `[[objects]]`, each trial arranges them all. There is then one scenario, with random centres of
+    mass, and the runs' own object is the first in the list.
 
     Args:
         runs: The runs by their labels, all with the same object and task. The first one is the baseline.
@@ -87,6 +95,7 @@ class Experiment:
         study: The part of a report that the experiment belongs to.
         name: What progress bars call the experiment.
         factor: The quantity that a sweep or an envelope holds fixed here.
+        priors: For `[[objects]]`: the prior of each one that has its own, by its name.
     """
 
     runs: Mapping[str, ConfiguredRun]
@@ -100,6 +109,7 @@ class Experiment:
     study: Study = "standard"
     name: str = ""
     factor: Factor | None = None
+    priors: Mapping[str, Belief] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "scenarios", self.scenarios or choose_scenarios(self.first_run.obj))
@@ -126,7 +136,7 @@ class Experiment:
     def require_routes(self) -> None:
         """Draw the trials, and raise `InputError` if a start or a goal has no safe route. Nothing is simulated."""
         for evaluation in self.evaluations():
-            _ = evaluation.trials
+            evaluation.draw()
 
 
 type Grid = Sequence[Experiment]
@@ -156,8 +166,34 @@ class Evaluation:
     first `FAILURES_KEPT` failures of each cause."""
 
     @cached_property
+    def objects(self) -> Mapping[str, ConfiguredRun]:
+        """The run with each of the task's `[[objects]]`, by its name. It is empty for trials of one object."""
+        return open_objects(self.run)
+
+    @property
+    def subject(self) -> str:
+        """What is pushed, in words: the object's name, the names of a few, or their number."""
+        names = list(self.objects) or [self.run.obj.name]
+        return listed(names) if len(names) <= MOST_NAMED_OBJECTS else counted(len(names), "object")
+
+    def draw(self) -> None:
+        """Draw the trials now, and raise `InputError` if one has no safe route or no plan."""
+        _ = self.scenes if self.objects else self.trials
+
+    @cached_property
+    def scenes(self) -> Sequence["TableScene"]:
+        """The trials of the task's `[[objects]]`, drawn on first use. Raises `InputError` if one has no plan."""
+        from phys2real.evaluation.scenes import listed_scenes
+
+        return listed_scenes(self.objects, self.experiment.priors, self.experiment.episodes, self.experiment.seed)
+
+    def layout(self, index: int) -> Layout:
+        """The obstacles in the trial with this index."""
+        return self.run.surroundings.obstacles if self.objects else self.trials.layouts[index]
+
+    @cached_property
     def trials(self) -> DrawnTrials:
-        """The trials, drawn on first use. Raises `InputError` if a start or a goal has no safe route."""
+        """The trials of one object, drawn on first use. Raises `InputError` if a start or a goal has no safe route."""
         from phys2real.evaluation.layouts import among_obstacles, com_area_of
         from phys2real.evaluation.trials import standard_trials
 
@@ -193,7 +229,10 @@ class Evaluation:
 
     def total_steps(self, method: str) -> int:
         """The number of control steps in a whole trial of the method, with its probing and all goals."""
-        return find_method(method).probing_steps(self.run) + self.steps * len(self.run.task.trial_goals)
+        probing = find_method(method).probing_steps(self.run)
+        if self.objects:
+            return (probing + self.steps) * len(self.run.protocol.object_goals)
+        return probing + self.steps * len(self.run.task.trial_goals)
 
     @property
     def example(self) -> int:
@@ -207,8 +246,20 @@ class Evaluation:
 
     @property
     def title(self) -> str:
-        title = f"{self.run.obj.name}, simulated {ENGINE_TITLES[self.experiment.engine]}"
+        title = f"{self.subject}, simulated {ENGINE_TITLES[self.experiment.engine]}"
         return f"Run {self.label}: {title}" if self.shown_label else title
+
+    @property
+    def priors(self) -> dict[str, tuple[Belief, str]]:
+        """Each scenario's prior and its source, by the scenario's name; or with `[[objects]]`, each object's."""
+        if not self.objects:
+            return {each.name: (each.prior, each.prior_source) for each in self.experiment.scenarios}
+        priors = {}
+        for each, run in zip(self.run.protocol.objects, self.objects.values(), strict=True):
+            given = self.experiment.priors.get(each.name)
+            (scenario,) = choose_scenarios(run.obj, [RANDOM_SCENARIO], given, Path(each.prior or "given").name)
+            priors[each.name] = scenario.prior, scenario.prior_source
+        return priors
 
     def outcomes_of(self, method: str) -> list["Outcome"]:
         """The method's outcomes in all scenarios together."""
@@ -220,20 +271,20 @@ class Evaluation:
 
     def to_json(self) -> dict[str, Any]:
         """The settings and the results, as results.json holds them."""
+        objects = [
+            each.model_dump(exclude={"object", "prior"}, exclude_none=True) for each in self.run.protocol.objects
+        ]
         return {
-            "object": self.run.obj.name,
+            "object": self.subject,
+            **({"objects": objects} if objects else {}),
             "engine": self.experiment.engine,
             "simulated": True,
             "seconds": self.experiment.seconds,
             "seed": self.experiment.seed,
             "tolerances": self.run.settings.tolerances.model_dump(),
             "priors": {
-                scenario.name: {
-                    "mean": scenario.prior.mean,
-                    "sigma": scenario.prior.sigma,
-                    "source": scenario.prior_source,
-                }
-                for scenario in self.experiment.scenarios
+                name: {"mean": prior.mean, "sigma": prior.sigma, "source": source}
+                for name, (prior, source) in self.priors.items()
             },
             "results": [result.model_dump() for result in self.results],
         }
@@ -276,7 +327,7 @@ def run_grid(
         # A goal with no route is refused now, before any trial has run. Random layouts are drawn only when they are
         # needed, because the controller reuses their routes from a cache of limited size.
         if not evaluation.run.protocol.trial.layout:
-            _ = evaluation.trials
+            evaluation.draw()
     for evaluation in evaluations:
         with spectate(evaluation) as spectator:
             _measure(evaluation, device, on_batch, spectator)
@@ -299,42 +350,73 @@ def evaluate_run(run: ConfiguredRun, methods: Sequence[str], episodes: int, **op
 def _measure(
     evaluation: Evaluation, device: str, on_batch: Callable[[Evaluation, "Batch"], None], spectator: "Spectator | None"
 ) -> None:
-    from phys2real.evaluation.trials import run_trials
-
     experiment = evaluation.experiment
     name = ", ".join(filter(None, (experiment.name, evaluation.shown_label))) or "trials"
-    bar = f"{name} ({experiment.engine}), control step"
-    total = sum(map(evaluation.total_steps, evaluation.methods))
-    steps_done = itertools.count(1)
+    judged_batches = _arranging if evaluation.objects else _pushing_one
     with Progress() as progress:
-        progress.show(bar, 0, total)
-        conditions, layouts = evaluation.trials
-        for batch in run_trials(
-            evaluation.run,
-            experiment.scenarios,
-            evaluation.methods,
-            conditions,
-            engine=experiment.engine,
-            steps=evaluation.steps,
-            seed=experiment.seed,
-            device=device,
-            on_step=lambda method: progress.show(bar, next(steps_done), total, method),
-            spectator=spectator,
-            layouts=[*layouts] * len(experiment.scenarios),
-        ):
-            _add_batch(evaluation, batch)
+        for batch, outcomes in judged_batches(evaluation, device, spectator, progress, f"{name} ({experiment.engine})"):
+            _add_batch(evaluation, batch, outcomes)
             on_batch(evaluation, batch)
 
 
-def _add_batch(evaluation: Evaluation, batch: "Batch") -> None:
-    """Judge the batch's episodes, and keep a few of them. Those are copied, so that the batch's arrays can be freed."""
+def _pushing_one(
+    evaluation: Evaluation, device: str, spectator: "Spectator | None", progress: Progress, name: str
+) -> Iterator[tuple["Batch", list["Outcome"]]]:
     from phys2real.evaluation.outcomes import judge
+    from phys2real.evaluation.trials import run_trials
 
-    run = evaluation.run
+    experiment, run = evaluation.experiment, evaluation.run
+    bar = f"{name}, control step"
+    total = sum(map(evaluation.total_steps, evaluation.methods))
+    steps_done = itertools.count(1)
+    progress.show(bar, 0, total)
+    conditions, layouts = evaluation.trials
     seconds = evaluation.steps * run.settings.period
-    probing = find_method(batch.method).probing_seconds(run)
-    outcomes = [judge(episode, run, seconds, batch.is_scored, probing) for episode in batch.episodes]
+    for batch in run_trials(
+        run,
+        experiment.scenarios,
+        evaluation.methods,
+        conditions,
+        engine=experiment.engine,
+        steps=evaluation.steps,
+        seed=experiment.seed,
+        device=device,
+        on_step=lambda method: progress.show(bar, next(steps_done), total, method),
+        spectator=spectator,
+        layouts=[*layouts] * len(experiment.scenarios),
+    ):
+        probing = find_method(batch.method).probing_seconds(run)
+        yield batch, [judge(episode, run, seconds, batch.is_scored, probing) for episode in batch.episodes]
 
+
+def _arranging(
+    evaluation: Evaluation, device: str, spectator: "Spectator | None", progress: Progress, name: str
+) -> Iterator[tuple["Batch", list["Outcome"]]]:
+    from phys2real.evaluation.arranging import run_scenes
+    from phys2real.evaluation.trials import Batch
+
+    experiment = evaluation.experiment
+
+    def show(number: int, done: int, total: int) -> None:
+        methods = evaluation.methods
+        progress.show(f"{name}, goal", number * total + done, len(methods) * total, methods[number])
+
+    for number, method in enumerate(evaluation.methods):
+        trials = run_scenes(
+            evaluation.scenes,
+            method,
+            engine=experiment.engine,
+            seconds=experiment.seconds,
+            device=device,
+            on_progress=partial(show, number),
+            spectator=spectator,
+        )
+        batch = Batch(experiment.scenarios[0], method, [each.episode for each in trials], find_method(method).is_scored)
+        yield batch, [each.outcome for each in trials]
+
+
+def _add_batch(evaluation: Evaluation, batch: "Batch", outcomes: list["Outcome"]) -> None:
+    """Keep the batch's outcomes, and a few of its episodes. Those are copied, so that its arrays can be freed."""
     successes_kept = 0 if outcomes[evaluation.example].success else 1
     seen: Counter[str | None] = Counter()
     kept = {}

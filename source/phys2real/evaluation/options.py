@@ -50,7 +50,7 @@ class EvaluationOptions(Options):
     )
     methods: tuple[str, ...] | None = option(
         "Any of privileged, dr, vlm, rma, fused, filter, probe, mpc and diffusion; or your own, as module:factory. "
-        "Default: the first six.",
+        "Default: the first six, or filter alone if the task lists [[objects]].",
         None,
         metavar="METHOD...",
     )
@@ -61,16 +61,18 @@ class EvaluationOptions(Options):
         f"{DEFAULT_EPISODES['isaaclab'].per_scenario} in Isaac Lab.",
         None,
     )
-    task: Path | None = task_option("the trial, the tolerances, the pusher, the workspace or the domain randomisation")
+    task: Path | None = task_option(
+        "the trial, several objects, the tolerances, the pusher, the workspace or the domain randomisation"
+    )
     prior: Belief | Path | None = option(
         "A prior file for the centre of mass (in Python, also a Belief). Default: each scenario's own prior.",
         None,
         metavar="FILE",
     )
-    engine: TrialEngine = option(
+    engine: TrialEngine | None = option(
         "The simulator: the planar model; plain MuJoCo, where objects can tip, fall and hit obstacles; or the whole "
-        "Franka in Isaac Lab.",
-        "planar",
+        "Franka in Isaac Lab. Default: planar, or mujoco if the task lists [[objects]].",
+        None,
     )
     suite: bool = option(
         "Score one run on the suite's fixed tasks, in place of the standard trial. By default, each has "

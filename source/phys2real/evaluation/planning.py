@@ -6,18 +6,23 @@ All input is checked here, before torch or a simulator is loaded, so that a mist
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import fields
 from pathlib import Path
 
-from phys2real.control.registry import DEFAULT_METHOD, find_method, methods_of, require_method
-from phys2real.control.scenarios import choose_scenarios
+from phys2real.control.registry import DEFAULT_METHOD, default_method, find_method, methods_of, require_method
+from phys2real.control.scenarios import RANDOM_SCENARIO, choose_scenarios
 from phys2real.core.errors import InputError
-from phys2real.estimation.prior import read_prior
+from phys2real.estimation.prior import read_prior, require_on_object
+from phys2real.core.options import flag_of
 from phys2real.evaluation.grid import Experiment, in_world_of
 from phys2real.evaluation.options import DEFAULT_EPISODES, EvaluationOptions
 from phys2real.evaluation.suite import suite_grid
 from phys2real.objects.model import require_usd
 from phys2real.runs.compatibility import require_pushable_in_task, require_room
+from phys2real.runs.info import TrialEngine
+from phys2real.runs.objects import open_objects
 from phys2real.runs.run import ConfiguredRun
+from phys2real.task.protocol import LONGEST_TIME_LIMIT
 
 MAX_RUNS = 50
 MAX_OBJECTS = 500
@@ -30,13 +35,23 @@ MAX_TRIALS = 1_000_000
 MAX_SUITE_EPISODES = 10_000
 MAX_ENVELOPE_VALUES = 8
 """No factor of the operating envelope has more values than this."""
+MAX_ARRANGEMENTS = 10_000
+"""The most trials of several objects for one method. They take several hours."""
+_FOR_ONE_OBJECT = ("prior", "scenarios", "sweep", "sweep_prior", "envelope")
+"""The options that a task with `[[objects]]` does not take."""
 
 
 def plan_evaluation(options: EvaluationOptions) -> list[Experiment]:
-    """The grid of the standard trial, with an experiment for each object. Raises `InputError` on bad input."""
-    engine, episodes, prior = options.engine, options.episodes, options.prior
+    """The grid of the standard trial, with an experiment for each object. Raises `InputError` on bad input.
+
+    If the task lists `[[objects]]`, there is one experiment, in which they are arranged together.
+    """
+    runs = _open_runs(_distinct(options.runs), options.task)
+    if next(iter(runs.values())).protocol.objects:
+        return [_plan_arrangement(options, runs)]
+    engine, episodes, prior = options.engine or "planar", options.episodes, options.prior
     defaults = DEFAULT_EPISODES[engine]
-    by_object = _open_runs(_distinct(options.runs), _distinct(options.object), options.task)
+    by_object = _for_each_object(runs, _distinct(options.object))
     opened = [run for of_object in by_object for run in of_object.values()]
     leading = [next(iter(of_object.values())) for of_object in by_object]
     if len(opened) > 1 and (options.sweep or options.envelope):
@@ -47,13 +62,7 @@ def plan_evaluation(options: EvaluationOptions) -> list[Experiment]:
         require_pushable_in_task(run, push_anyway=options.push_anyway)
 
     names = _choose_methods(options.methods, opened)
-    count = defaults.per_scenario if episodes is None else episodes
-    if count < 1 or not names:
-        raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
-    seconds = leading[0].protocol.trial.seconds if options.seconds is None else options.seconds
-    longest_period = max(run.settings.period for run in opened)
-    if not longest_period <= seconds < math.inf:
-        raise InputError(f"--seconds must be at least one control period, {longest_period:g}.")
+    count, seconds = _count_and_seconds(options, engine, names, opened)
     prior_source = "given"
     if isinstance(prior, Path):
         prior_source = prior.name
@@ -80,13 +89,63 @@ def plan_evaluation(options: EvaluationOptions) -> list[Experiment]:
     return grid
 
 
+def _plan_arrangement(options: EvaluationOptions, runs: dict[str, ConfiguredRun]) -> Experiment:
+    """The experiment of a task's `[[objects]]`, which all the `runs` have."""
+    for each in fields(options):
+        if each.name in _FOR_ONE_OBJECT and getattr(options, each.name) != each.default:
+            remedy = "Give each object its own `prior` there" if each.name == "prior" else "Leave one of the two out"
+            raise InputError(f"{flag_of(each)} is for one object, and {options.task} lists [[objects]]. {remedy}.")
+    if options.engine == "planar":
+        raise InputError("The planar engine cannot arrange [[objects]]. Give --engine mujoco or isaaclab.")
+    engine = options.engine or "mujoco"
+    objects, *of_other_runs = (open_objects(run, options.object) for run in runs.values())
+    every_run = [run for own in (objects, *of_other_runs) for run in own.values()]
+    first = every_run[0]
+
+    priors = {}
+    for listed, run in zip(first.protocol.objects, objects.values(), strict=True):
+        require_usd(run.object_folder)
+        if listed.wanted is not None:  # the arranger leaves any other where it is, if it cannot be pushed
+            require_room(run)
+            require_pushable_in_task(run, push_anyway=options.push_anyway)
+        if listed.prior is not None:
+            priors[listed.name] = read_prior(Path(listed.prior), run.obj)
+            require_on_object(priors[listed.name], run.obj)
+
+    names = _choose_methods([default_method(first)] if options.methods is None else options.methods, every_run)
+    count, seconds = _count_and_seconds(options, engine, names, every_run)
+    if count > MAX_ARRANGEMENTS or seconds > LONGEST_TIME_LIMIT:
+        raise InputError(
+            f"With [[objects]], give --episodes of at most {MAX_ARRANGEMENTS:,}, and --seconds of at most "
+            f"{LONGEST_TIME_LIMIT:g}."
+        )
+    scenarios = choose_scenarios(first.obj, [RANDOM_SCENARIO])
+    labelled = _with_object(runs, first.protocol.objects[0].object)
+    return Experiment(labelled, names, count, scenarios, engine, seconds, options.seed, priors=priors)
+
+
+def _count_and_seconds(
+    options: EvaluationOptions, engine: TrialEngine, methods: Sequence[str], runs: Sequence[ConfiguredRun]
+) -> tuple[int, float]:
+    """The number of trials for each scenario and method, and the time limit for each goal [s]."""
+    count = DEFAULT_EPISODES[engine].per_scenario if options.episodes is None else options.episodes
+    if count < 1 or not methods:
+        raise InputError("There is nothing to run. Give --episodes of at least 1 and at least one of --methods.")
+    seconds = runs[0].protocol.trial.seconds if options.seconds is None else options.seconds
+    longest_period = max(run.settings.period for run in runs)
+    if not longest_period <= seconds < math.inf:
+        raise InputError(f"--seconds must be at least one control period, {longest_period:g}.")
+    return count, seconds
+
+
 def plan_suite(options: EvaluationOptions, folder: Path) -> list[Experiment]:
     """The grid of the suite, for one run. Raises `InputError` on bad input.
 
     By default it has every built-in method that the run supports, except `probe`. The suite's own objects are written
     into `folder`, which must exist until the results have been written.
     """
-    runs, methods, episodes, engine = _distinct(options.runs), options.methods, options.episodes, options.engine
+    runs, methods, episodes = _distinct(options.runs), options.methods, options.episodes
+    engine = options.engine or "planar"
     default = DEFAULT_EPISODES[engine].per_suite_task
     if default is None:
         raise InputError(f"The suite does not run with --engine {engine}. Give planar or mujoco.")
@@ -110,16 +169,19 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _open_runs(names: list[str], objects: list[str], task: Path | None) -> list[dict[str, ConfiguredRun]]:
-    """For each object, all the runs in the first one's task, by their labels."""
+def _open_runs(names: list[str], task: Path | None) -> dict[str, ConfiguredRun]:
     if not 1 <= len(names) <= MAX_RUNS:
         raise InputError(f"Give 1 to {MAX_RUNS} runs, not {len(names)}.")
-    if len(objects) > MAX_OBJECTS:
-        raise InputError(f"Give at most {MAX_OBJECTS} objects, not {len(objects)}.")
     runs = {name: ConfiguredRun.open(name).with_task(task) for name in names}
     for run in runs.values():
         run.trained.read_curves()  # the report needs them, so any damage is found before the trials
+    return runs
 
+
+def _for_each_object(runs: dict[str, ConfiguredRun], objects: list[str]) -> list[dict[str, ConfiguredRun]]:
+    """For each object, all the runs in the first one's task, by their labels."""
+    if len(objects) > MAX_OBJECTS:
+        raise InputError(f"Give at most {MAX_OBJECTS} objects, not {len(objects)}.")
     specialists = {name: run for name, run in runs.items() if not run.info.takes_any_object}
     leader = next(iter((specialists or runs).values()))
     for name, run in specialists.items():

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
-from phys2real.control.registry import find_method
+from phys2real.control.arranging.sequencer import Sequencer
+from phys2real.control.registry import default_method, find_method
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
 from phys2real.estimation.prior import shape_prior
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 
 START_CLEARANCE = 0.03
 """The pusher starts this far above the tallest object, and at least this far from every obstacle [m]."""
-_OF_THE_CELL = ("position_noise", "yaw_noise", "pose_latency", "offset", "command_latency", "tracking_lag")
+OF_THE_CELL = ("position_noise", "yaw_noise", "pose_latency", "offset", "command_latency", "tracking_lag")
 """The fields of `Conditions` that describe the tracker and the arm, and so are the same for all objects of a trial."""
 _TRIES = 1000
 
@@ -59,7 +60,7 @@ class TableScene:
         objects = [run.obj for run in self.runs.values()]
         drawn = Sampler(objects, self.first_run.settings, torch.Generator().manual_seed(stream)).draw(len(objects))
         drawn.start[:] = torch.tensor([self.starts[name] for name in self.runs])
-        for name in _OF_THE_CELL:
+        for name in OF_THE_CELL:
             getattr(drawn, name)[1:] = getattr(drawn, name)[0]
         return drawn
 
@@ -89,7 +90,7 @@ class TableScene:
 def listed_scenes(
     runs: Mapping[str, ConfiguredRun], priors: Mapping[str, Belief], episodes: int, seed: int
 ) -> Sequence[TableScene]:
-    """The trials of a task's `[[objects]]`.
+    """The trials of a task's `[[objects]]`. Raises `InputError` if there is no plan from one of their starts.
 
     Args:
         runs: The run with each object, from `runs.objects.open_objects`.
@@ -99,4 +100,12 @@ def listed_scenes(
     """
     protocol = next(iter(runs.values())).protocol
     goals = protocol.object_goals
-    return [TableScene(runs, protocol.object_starts(index), goals, (seed, index), priors) for index in range(episodes)]
+    scenes = [
+        TableScene(runs, protocol.object_starts(index), goals, (seed, index), priors) for index in range(episodes)
+    ]
+    method = default_method(scenes[0].first_run)
+    for scene in {tuple(scene.starts.values()): scene for scene in scenes}.values():
+        sequencer = Sequencer(runs, scene.priors_for(method), method)
+        sequencer.reset(goals)
+        sequencer.next_move(scene.starts)
+    return scenes

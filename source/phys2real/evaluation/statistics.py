@@ -71,6 +71,12 @@ class Result(Record):
     """Trials in which the pushes contradicted the prior. None if the method does not test its prior."""
     time_against: dict[str, Ratio] = Field(default_factory=dict)
     """Time relative to each baseline: the ratio of `time` to the baseline's on the same trials."""
+    culprits: dict[str, dict[str, int]] | None = None
+    """With several objects: for each cause, the number of failed trials that concern each object, by its name."""
+    moves: float | None = None
+    """With several objects: the mean number of times that the pusher began to push one of them."""
+    bumps: int | None = None
+    """With several objects: the trials in which one was moved by accident. That alone is no failure."""
 
 
 def margin_of_mean(values: ArrayLike, confidence: float = 0.95) -> float:
@@ -132,7 +138,23 @@ def summarise(
         time_interval=None if margin is None else (max(time - margin, 0.0), time + margin),
         time_against={name: ratio for name, ratio in ratios.items() if ratio},
         **_estimation_fields(outcomes),
+        **_arrangement_fields(outcomes),
     )
+
+
+def _arrangement_fields(outcomes: Sequence[Outcome]) -> dict[str, Any]:
+    """The fields of `Result` that only trials of several objects have."""
+    if not (moves := [outcome.moves for outcome in outcomes if outcome.moves is not None]):
+        return {}
+    culprits: dict[str, Counter[str]] = defaultdict(Counter)
+    for outcome in outcomes:
+        if outcome.cause and outcome.culprit:
+            culprits[outcome.cause][outcome.culprit] += 1
+    return {
+        "culprits": {cause: dict(names.most_common()) for cause, names in culprits.items()},
+        "moves": np.mean(moves),
+        "bumps": sum(bool(outcome.bumped) for outcome in outcomes),
+    }
 
 
 def _times(outcomes: Sequence[Outcome]) -> Array:

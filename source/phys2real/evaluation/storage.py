@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 
 from phys2real.core.files import write_record, write_whole
 from phys2real.core.logs.writing import write_episode
-from phys2real.core.text import one_line
+from phys2real.core.text import as_cell, listed
 from phys2real.evaluation.grid import Evaluation, ScenarioAndMethod
+from phys2real.evaluation.scenes import OF_THE_CELL, TableScene
 from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.objects.model import copy_object
-from phys2real.runs.info import REPLAYS_FILE, ListedTrial, ReplayList, TrialGroup
+from phys2real.runs.info import REPLAYS_FILE, ListedTrial, ReplayedObject, ReplayList, TrialGroup
 
 if TYPE_CHECKING:
     from phys2real.evaluation.outcomes import Outcome
@@ -35,6 +36,8 @@ _CONDITION_COLUMNS = {
     "offset": OFFSET_PARTS,
 }
 """Column names for the vector fields of `Conditions`. A scalar field has one column, with the field's name."""
+_OBJECT_COLUMNS = ("start_x", "start_y", "start_yaw", "com_x", "com_y", "mass", "table_friction", "rod_friction")
+"""The conditions that each of several objects has for itself."""
 
 type _Row = dict[str, str | int | float | None]
 
@@ -51,13 +54,17 @@ def write_trials(folder: Path, evaluations: Sequence[Evaluation]) -> None:
 
 def _rows(evaluation: Evaluation) -> Iterator[_Row]:
     experiment = evaluation.experiment
-    conditions = _condition_rows(evaluation.trials.conditions)
+    conditions = (
+        [_scene_row(scene) for scene in evaluation.scenes]
+        if evaluation.objects
+        else _condition_rows(evaluation.trials.conditions)
+    )
     for scenario_index, scenario in enumerate(experiment.scenarios):
         for method in evaluation.methods:
             for index, outcome in enumerate(evaluation.outcomes[scenario.name, method]):
                 yield {
                     "run": evaluation.label,
-                    "object": evaluation.run.obj.name,
+                    "object": evaluation.subject,
                     "engine": experiment.engine,
                     "scenario": scenario.name,
                     "method": method,
@@ -70,7 +77,7 @@ def _rows(evaluation: Evaluation) -> Iterator[_Row]:
 
 def _outcome_row(outcome: "Outcome") -> _Row:
     error_x, error_y = outcome.final_com.error.tolist() if outcome.final_com else (None, None)
-    return {
+    row: _Row = {
         "success": int(outcome.success),
         "tight": int(outcome.tight),
         "fine": int(outcome.fine),
@@ -78,9 +85,23 @@ def _outcome_row(outcome: "Outcome") -> _Row:
         "time": outcome.time,
         "position_error": outcome.position_error,
         "yaw_error": outcome.yaw_error,
-        "com_error_x": error_x,
-        "com_error_y": error_y,
     }
+    if outcome.moves is None:
+        return row | {"com_error_x": error_x, "com_error_y": error_y}
+    return row | {"culprit": outcome.culprit, "moves": outcome.moves, "bumped": listed(outcome.bumped)}
+
+
+def _scene_row(scene: TableScene) -> _Row:
+    """The conditions of a trial of several objects: those of the cell, and then each object's, as `object1_*`."""
+    of_objects = _condition_rows(scene.conditions)
+    row: _Row = dict(zip(("rod_x", "rod_y", "rod_height"), scene.pusher_start.tolist(), strict=True))
+    row |= {
+        column: of_objects[0][column] for field in OF_THE_CELL for column in _CONDITION_COLUMNS.get(field, (field,))
+    }
+    for number, (name, own) in enumerate(zip(scene.runs, of_objects, strict=True), start=1):
+        row[f"object{number}_name"] = name
+        row |= {f"object{number}_{column}": own[column] for column in _OBJECT_COLUMNS}
+    return row
 
 
 def _condition_rows(conditions: "Conditions") -> list[_Row]:
@@ -96,11 +117,7 @@ def _condition_rows(conditions: "Conditions") -> list[_Row]:
 def _cell(value: str | float | None) -> str | float | None:
     if isinstance(value, float):
         return f"{value:.5g}"
-    if isinstance(value, str):
-        text = one_line(value)
-        # A spreadsheet would run a user's name as a formula if it began like one.
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-    return value
+    return as_cell(value) if isinstance(value, str) else value
 
 
 class LogWriter:
@@ -118,7 +135,7 @@ class LogWriter:
 
     def record(self, evaluation: Evaluation, batch: "Batch") -> None:
         """Write every log of a scenario and method into a folder of its own, which `diagnose` can take as a whole."""
-        words = evaluation.shown_label, evaluation.run.obj.name * self._has_several_objects, batch.scenario.name
+        words = evaluation.shown_label, evaluation.subject * self._has_several_objects, batch.scenario.name
         name = re.sub(r"[^\w.+]+", "-", " ".join([*words, batch.method])).strip("-.")[-120:]
         logs = self._folder / LOGS_FOLDER / name
         while logs.exists():  # two names may differ only in the characters that were replaced
@@ -136,23 +153,25 @@ class LogWriter:
         groups = []
         for number, evaluation in enumerate(evaluations, start=1):
             run = evaluation.run
-            if run.object_folder not in copies:
-                copies[run.object_folder] = Path(REPLAYS_FOLDER, f"object-{len(copies) + 1}")
-                copy_object(run.object_folder, self._folder / copies[run.object_folder])
+            for original in (each.object_folder for each in (run, *evaluation.objects.values())):
+                if original not in copies:
+                    copies[original] = Path(REPLAYS_FOLDER, f"object-{len(copies) + 1}")
+                    copy_object(original, self._folder / copies[original])
             trials = []
             for batch, (scenario, method) in enumerate(evaluation.outcomes, start=1):
                 logs, indices = self._logs_to_list(evaluation, (scenario, method), f"{number}-{batch}")
                 is_first = (
                     run.object_folder == first.run.object_folder and scenario == first.experiment.scenarios[0].name
                 )
-                names = method, evaluation.shown_label, run.obj.name, scenario * names_scenarios
+                names = method, evaluation.shown_label, evaluation.subject, scenario * names_scenarios
                 trials += [
                     ListedTrial(
                         title=", ".join([*filter(None, names), f"trial {index + 1}"]),
                         log=str((logs / _log_name(index)).relative_to(self._folder)),
                         cause=evaluation.outcomes[scenario, method][index].cause,
                         is_compared=is_first and index == evaluation.example,
-                        obstacles=tuple(evaluation.trials.layouts[index]),
+                        obstacles=tuple(evaluation.layout(index)),
+                        culprit=evaluation.outcomes[scenario, method][index].culprit,
                     )
                     for index in indices
                 ]
@@ -162,6 +181,15 @@ class LogWriter:
                 goal_yaw=run.settings.goal_yaw,
                 trials=tuple(trials),
                 table=run.surroundings.table,
+                objects=tuple(
+                    ReplayedObject(
+                        name=each.name,
+                        object=str(copies[evaluation.objects[each.name].object_folder]),
+                        goal=each.goal,
+                        region=each.region,
+                    )
+                    for each in run.protocol.objects
+                ),
             )
             groups.append(group)
         write_record(self._folder / REPLAYS_FILE, ReplayList(groups=tuple(groups)), indent=None)
@@ -177,7 +205,7 @@ class LogWriter:
         logs = self._folder / REPLAYS_FOLDER / name
         logs.mkdir()
         for index, episode in kept.items():
-            has_estimate = outcomes[index].final_com is not None
+            has_estimate = outcomes[index].final_com is not None or bool(episode.objects)
             write_episode(
                 logs / _log_name(index), episode if has_estimate else replace(episode, belief=None), index + 1
             )

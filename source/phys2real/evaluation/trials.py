@@ -17,6 +17,7 @@ import shapely
 import torch
 from torch import Tensor
 
+from phys2real.control.arranging.move import Move
 from phys2real.control.batch import BatchController
 from phys2real.control.registry import find_method
 from phys2real.control.scenarios import Scenario
@@ -61,7 +62,20 @@ class TrialView(NamedTuple):
     """The method's estimate of the centre of mass, if it makes one."""
 
 
-type Spectator = Callable[[TrialView], None]
+class TableView(NamedTuple):
+    """The true state of n trials of m objects at one control step, in the robot's base frame."""
+
+    method: str
+    step: int
+    poses: Array
+    """(n, m, 3)"""
+    pusher: Array
+    """(n, 3): the tip, with its height above the table."""
+    moves: Sequence[Move | None]
+    """The move that each trial is making. Its controller has the belief."""
+
+
+type Spectator = Callable[[TrialView | TableView], None]
 type WorldOpener = Callable[[WorldSetup], AbstractContextManager[World]]
 """A function that opens a world other than the engines' own, such as a benchmark's."""
 

@@ -257,7 +257,13 @@ class TrainingOptions(Options):
             if cell is not None:
                 for section in cell.settings.keys() & read_changes(self.task).keys():
                     note(f"The [{section}] in {self.task} has no effect: it is taken from {cell.file}.")
-            return read_task(self.task, base, overrides)
+            task = read_task(self.task, base, overrides)
+            if task.protocol.objects:
+                note(
+                    f"Training uses the settings in {self.task}, and pushes one object at a time. A run does not "
+                    "store the file's [[objects]], so give the same --task to `eval` or `deploy` to arrange them."
+                )
+            return task.with_protocol(objects=())
         try:
             return changed(base, overrides)
         except ValidationError as error:

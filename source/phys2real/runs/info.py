@@ -9,8 +9,10 @@ from pydantic import ConfigDict, Field, NonNegativeFloat, PositiveFloat, Positiv
 
 from phys2real.core.files import Record
 from phys2real.core.migrations import run_info_from_format_1
+from phys2real.geometry.arrays import Point
 from phys2real.objects.pusher import Pusher
 from phys2real.task.file import TaskFile, task_mistakes, task_warnings
+from phys2real.task.objects import PoseOrPosition
 from phys2real.task.scene import GoalYaw
 from phys2real.task.settings import TaskSettings
 from phys2real.task.surroundings import Obstacles, TablePolygon
@@ -168,17 +170,32 @@ class ListedTrial(Record):
     is_compared: bool
     """Whether this is the trial of the first object and scenario that is kept for every method, to compare them."""
     obstacles: Obstacles = ()
+    culprit: str | None = None
+    """With several objects: the one that the `cause` concerns."""
+
+
+class ReplayedObject(Record):
+    """One of several objects in a group of trials. It has a goal, a region or neither, as in the task file."""
+
+    name: str
+    """What the logs call it."""
+    object: str
+    """The folder of a copy of it."""
+    goal: PoseOrPosition | None = None
+    region: tuple[Point, ...] | None = None
 
 
 class TrialGroup(Record):
-    """Trials that share an object and a pusher."""
+    """Trials that share their objects and a pusher."""
 
     object: str
-    """The folder of a copy of the object."""
+    """The folder of a copy of the object, or of the first of several."""
     pusher: Pusher
     goal_yaw: GoalYaw
     trials: tuple[ListedTrial, ...]
     table: TablePolygon = ()
+    objects: tuple[ReplayedObject, ...] = ()
+    """Every object, if the trials arrange the `[[objects]]` of a task."""
 
 
 class ReplayList(Record):

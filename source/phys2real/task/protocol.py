@@ -20,6 +20,8 @@ STANDARD_GOAL = (0.5, -0.2)
 START_YAWS = 8
 """The standard trials cycle through this many evenly spaced start yaws."""
 MAX_GOALS = 100
+LONGEST_TIME_LIMIT = 600.0
+"""The most time that a trial may have for one goal [s]."""
 
 
 class StandardTrial(Record):
@@ -35,7 +37,7 @@ class StandardTrial(Record):
     """Whether `eval` draws each trial's start and first goal from the training distribution."""
     layout: Literal["clutter", "gate"] | None = None
     """If set, `eval` draws each trial's start, goal and obstacles: one to five blocks, or a wall with a gate."""
-    seconds: float = Field(40.0, gt=0, le=600.0)
+    seconds: float = Field(40.0, gt=0, le=LONGEST_TIME_LIMIT)
     """The time limit for each goal [s]."""
 
     @model_validator(mode="after")

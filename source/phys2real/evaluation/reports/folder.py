@@ -10,30 +10,27 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from phys2real.control.registry import DEFAULT_METHOD, find_method
 from phys2real.control.scenarios import Scenario
 from phys2real.core.files import write_json
 from phys2real.core.reports import REPORT_FILE, as_svg, write_page
 from phys2real.core.terminal import note
 from phys2real.core.text import failures_shown
-from phys2real.core.top_view import TopView, TopViewMotion
+from phys2real.core.top_view import OBJECT_COLOURS
 from phys2real.evaluation.findings import Findings
-from phys2real.evaluation.grid import Evaluation, Grid, ScenarioAndMethod, Spectate, run_grid
-from phys2real.evaluation.outcomes import goals_in_force
+from phys2real.evaluation.grid import Evaluation, Grid, Spectate, run_grid
 from phys2real.evaluation.reports import figures, listings
+from phys2real.evaluation.reports.animations import PLAYBACK_SPEED, animation
 from phys2real.evaluation.reports.summary import COMPARISON_NOTE, summary_of
 from phys2real.evaluation.storage import TRIALS_FILE, LogWriter, write_trials
 from phys2real.evaluation.suite import SUITE_VERSION
 from phys2real.evaluation.trials import Batch
 from phys2real.runs.compatibility import departures
+from phys2real.runs.objects import open_objects
 
 RESULTS_FILE = "results.json"
 FAILURES_SHOWN = 6
 """The most failed trials that the report animates for one scenario."""
-PLAYBACK_SPEED = 2
-"""Animations play this many times as fast as real time."""
 
 
 def evaluate_into(
@@ -50,6 +47,7 @@ def evaluate_into(
     """
     standard = [experiment for experiment in grid if experiment.study == "standard"]
     runs = [run for experiment in standard for run in experiment.runs.values()]
+    runs = [each for run in runs for each in open_objects(run).values() or [run]]
     for departure in dict.fromkeys(departure for run in runs for departure in departures(run)):
         note(f"Warning: {departure}")
     logs = LogWriter(folder, has_several_objects=len(standard) > 1)
@@ -108,7 +106,7 @@ def _suite_page(findings: Findings) -> dict[str, Any]:
 
 def _evaluation_page(findings: Findings) -> dict[str, Any]:
     evaluations = findings.evaluations
-    objects = list(dict.fromkeys(each.run.obj.name for each in evaluations))
+    objects = list(dict.fromkeys(each.subject for each in evaluations))
     runs = {each.shown_label: each.run for each in evaluations}
     swept_scenarios = evaluations[0].experiment.scenarios if findings.sweep else ()
     return {
@@ -121,6 +119,7 @@ def _evaluation_page(findings: Findings) -> dict[str, Any]:
             for each in evaluations
         ],
         "trainings": [(label, run.info, figures.learning_curves(run)) for label, run in runs.items()],
+        "object_colours": OBJECT_COLOURS,
         "playback_speed": PLAYBACK_SPEED,
     }
 
@@ -135,7 +134,8 @@ class _ScenarioSection:
     error_cdfs: bytes
     example_method: str
     example: str
-    estimates: bytes
+    estimates: bytes | None
+    """None for several objects."""
     has_obstacles: bool
     has_estimate: bool
     has_ensemble: bool
@@ -156,8 +156,8 @@ def _scenario_section(evaluation: Evaluation, scenario: Scenario) -> _ScenarioSe
         results=listings.scenario_listings(evaluation, scenario),
         error_cdfs=as_svg(figures.error_cdfs(evaluation, scenario)),
         example_method=method,
-        example=_animation(evaluation, (scenario.name, method), evaluation.example),
-        estimates=figures.com_estimates(example, scenario, method),
+        example=animation(evaluation, (scenario.name, method), evaluation.example),
+        estimates=None if evaluation.objects else figures.com_estimates(example, scenario, method),
         has_obstacles=bool(example.obstacles),
         has_estimate=evaluation.outcomes[scenario.name, method][evaluation.example].final_com is not None,
         has_ensemble=example.ensemble is not None,
@@ -179,47 +179,20 @@ def _failures(evaluation: Evaluation, scenario: Scenario) -> list[tuple[str, str
     for method, index in chosen[:FAILURES_SHOWN]:
         key = scenario.name, method
         outcome = evaluation.outcomes[key][index]
-        caption = (
-            f"Trial {index + 1} of {method} failed ({outcome.cause}). "
-            f"{listings.cause_in_words(str(outcome.cause)).capitalize()}. "
-            f"At {evaluation.episodes[key][index].t[-1]:.1f} s it was {100 * outcome.position_error:.1f} cm and "
-            f"{math.degrees(outcome.yaw_error):.0f}° from the goal."
-        )
-        shown.append((caption, _animation(evaluation, key, index)))
+        seconds = evaluation.episodes[key][index].t[-1]
+        caption = f"Trial {index + 1} of {method} failed ({outcome.cause}). "
+        if evaluation.objects:
+            failure = listings.failure_in_words(str(outcome.cause), outcome.culprit)
+            caption += f"At {seconds:.1f} s, {failure}. {outcome.detail}".strip()
+        else:
+            caption += (
+                f"{listings.cause_in_words(str(outcome.cause)).capitalize()}. At {seconds:.1f} s it was "
+                f"{100 * outcome.position_error:.1f} cm and {math.degrees(outcome.yaw_error):.0f}° from the goal."
+            )
+        shown.append((caption, animation(evaluation, key, index)))
     return shown
 
 
 def _in_turn[Item](lists: list[list[Item]]) -> list[Item]:
     """The first item of each list, then the second of each, and so on."""
     return [item for items in zip_longest(*lists) for item in items if item is not None]
-
-
-def _animation(evaluation: Evaluation, key: ScenarioAndMethod, index: int, most_frames: int = 300) -> str:
-    """A kept trial as an animated SVG element. Its last frame is held for 2 s of trial time before it starts again."""
-    run = evaluation.run
-    episode = evaluation.episodes[key][index]
-    assert episode.true_pose is not None and episode.belief is not None
-    last = len(episode.t) - 1
-    stride = 1 + last // most_frames
-    rows = np.arange(0, last + round(2.0 / run.settings.period) + 1, stride).clip(max=last)
-    has_estimate = evaluation.outcomes[key][index].final_com is not None
-    motion = TopViewMotion(
-        seconds=len(rows) * stride * run.settings.period / PLAYBACK_SPEED,
-        poses=episode.true_pose[rows],
-        pusher=episode.rod[rows],
-        beliefs=episode.belief[rows, 0] if has_estimate else None,
-    )
-    view = TopView(
-        footprint=run.obj.footprint,
-        pose=motion.poses[0],
-        goals=[goal[-1] for _, goal in goals_in_force(episode, run)],
-        com=episode.true_com,
-        belief=episode.belief[0, 0] if has_estimate else None,
-        pusher=motion.pusher[0],
-        pusher_radius=run.settings.pusher.radius,
-        pusher_paths=[motion.pusher],
-        workspace=run.workspace.outline(),
-        table=run.surroundings.table,
-        obstacles=episode.obstacles,
-    )
-    return view.to_svg("An animated push, seen from above", motion)

@@ -1,12 +1,12 @@
 """The results of an evaluation as rows and columns of text, for its report. `summary` has the terminal's listing."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.control.scenarios import Scenario
-from phys2real.core.episode import TOUCHED
+from phys2real.core.episode import DIVERGED, FELL, TOPPLED, TOUCHED
 from phys2real.core.text import listed
 from phys2real.evaluation.findings import (
     ENVELOPE_SUCCESS,
@@ -18,13 +18,25 @@ from phys2real.evaluation.findings import (
     SuiteRow,
 )
 from phys2real.evaluation.grid import Evaluation
-from phys2real.evaluation.outcomes import CAUSES, CONTACTS
+from phys2real.evaluation.outcomes import CAUSES, CONTACTS, MISSED, STRUCK, STUCK
 from phys2real.evaluation.statistics import NOTABLE_TIME, Pairing, Ratio, Result
 from phys2real.geometry.offsets import describe as describe_offset
 from phys2real.task.settings import Tolerances
 
 type Row = tuple[str, ...]
 
+ARRANGING_TIME = "Time runs until they all are there for good, or to the time limit."
+_FAILURE_VERBS = {
+    "time": "was not at its goal in time",
+    TOUCHED: "touched an obstacle",
+    TOPPLED: "toppled",
+    FELL: "fell off the table",
+    DIVERGED: "was lost by the simulator",
+    STUCK: "was stuck",
+    STRUCK: "was hit by the arm from above",
+    MISSED: "was left off its goal",
+}
+"""For each cause of failure, the words that follow the name of the object that it concerns."""
 _PAIRING_COLUMNS = ("Trials gained", "Trials lost", "Change in time", "Verdict")
 _VERDICT = f"A verdict needs p < 0.05 on those counts (McNemar's test), or a change in time beyond {NOTABLE_TIME:.0%}."
 
@@ -78,6 +90,11 @@ def cause_in_words(cause: str) -> str:
     return CAUSES.get(cause, "the engine ended it")
 
 
+def failure_in_words(cause: str, culprit: str | None) -> str:
+    """Why a trial of several objects failed, as a clause such as "mug toppled"."""
+    return f"{culprit or 'the arm or an object'} {_FAILURE_VERBS.get(cause, 'failed')}"
+
+
 def correction_note(findings: Findings) -> str:
     """A caution about the comparison with a parent run if the fine-tuned run corrects a calibration offset."""
     correction = findings.evaluations[0].run.settings.twin.correction
@@ -92,6 +109,10 @@ def correction_note(findings: Findings) -> str:
 def scenario_listings(evaluation: Evaluation, scenario: Scenario) -> list[Listing]:
     """The listings of one scenario: success, time, the estimate of the centre of mass, and the causes of failure."""
     results = [result for result in evaluation.results if result.scenario == scenario.name]
+    if evaluation.objects:
+        return [
+            each for each in (_listed_objects(evaluation), *_arrangement_listings(evaluation, results)) if each.rows
+        ]
     estimating = [result for result in results if result.final_com_error]
     listings = [
         _success_listing(results, evaluation.run.settings.tolerances),
@@ -100,6 +121,61 @@ def scenario_listings(evaluation: Evaluation, scenario: Scenario) -> list[Listin
     has_ensemble = any(each.ensemble is not None for kept in evaluation.episodes.values() for each in kept.values())
     listings += [_estimation_listing(estimating, has_ensemble), _failure_listing(results)]
     return [listing for listing in listings if listing.rows]
+
+
+def failures_by_object(result: Result) -> Iterator[tuple[str, str, int]]:
+    """Each cause of failure, the object that it concerns, and the number of trials. No one object is an empty name."""
+    for cause, count in result.failures.items():
+        culprits = (result.culprits or {}).get(cause, {})
+        yield from ((cause, name, own) for name, own in culprits.items())
+        if rest := count - sum(culprits.values()):
+            yield cause, "", rest
+
+
+def _arrangement_listings(evaluation: Evaluation, results: Sequence[Result]) -> list[Listing]:
+    success = _success_listing(results, evaluation.run.settings.tolerances)
+    time = _time_listing(results, lead_method(evaluation.methods))
+    failures: list[Row] = [
+        (result.method, name or "-", f"{cause}: {cause_in_words(cause)}", str(count))
+        for result in results
+        for cause, name, count in failures_by_object(result)
+    ]
+    return [
+        replace(
+            success,
+            legend="Every object must be within the tolerance, or wholly in its region. The error is that of the object "
+            "that ended farthest from its goal. The interval is Wilson's.",
+        ),
+        Listing(
+            (*time.columns, "Mean moves", "Trials with a bump"),
+            [(*row, f"{each.moves:.1f}", str(each.bumps)) for row, each in zip(time.rows, results, strict=True)],
+            "Time and moves",
+            "Time until every object was at its goal for good, ± its 95% interval. A trial that failed counts with its "
+            "whole time limit. A move pushes one object to its goal, to a parking place, or off a neighbour. A bump "
+            "moves another object by accident. That is no failure if the object ends where it belongs.",
+        ),
+        Listing(("Method", "Object", "Cause", "Trials"), failures, "Causes of failure", words=3),
+    ]
+
+
+def _listed_objects(evaluation: Evaluation) -> Listing:
+    """The start, the goal and the prior of each of the task's `[[objects]]`."""
+
+    def in_words(pose: Sequence[float], without_yaw: str) -> str:
+        yaw = f"{math.degrees(pose[2]):z.0f}°" if len(pose) == 3 else without_yaw
+        return f"({100 * pose[0]:z.1f}, {100 * pose[1]:z.1f}) cm, {yaw}"
+
+    rows: list[Row] = []
+    for each, (prior, source) in zip(evaluation.run.protocol.objects, evaluation.priors.values(), strict=True):
+        goal = in_words(each.goal, "any yaw") if each.goal else "a region" if each.region else "to stay where it is"
+        rows.append(
+            (each.name, in_words(each.start, "each yaw in turn"), goal, f"{prior} ({source})" if each.prior else "none")
+        )
+    legend = (
+        "Each trial draws every object's centre of mass, mass and friction. Without a prior, a method starts from the "
+        "centroid at uniform density."
+    )
+    return Listing(("Object", "Start", "Goal", "Prior"), rows, "Objects", legend, words=4)
 
 
 def _success_listing(results: Sequence[Result], tolerances: Tolerances) -> Listing:

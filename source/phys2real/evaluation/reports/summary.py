@@ -19,11 +19,14 @@ from phys2real.core.text import counted, listed
 from phys2real.evaluation.findings import ENVELOPE_SUCCESS, EnvelopeCurve, Findings, SuiteRow, SweepPoint
 from phys2real.evaluation.grid import ENGINE_TITLES, Evaluation
 from phys2real.evaluation.reports.listings import (
+    ARRANGING_TIME,
     Listing,
     Row,
     correction_note,
     count_of,
     envelope_listing,
+    failure_in_words,
+    failures_by_object,
     interval_of,
     lead_method,
 )
@@ -159,7 +162,7 @@ def _where(findings: Findings, evaluations: Sequence[Evaluation]) -> str:
     engine = "" if first.experiment.engine == "planar" else f" {ENGINE_TITLES[first.experiment.engine]}"
     if findings.suite:
         return f"simulated trials of the suite{engine}"
-    pushed = first.run.obj.name if len(evaluations) == 1 else counted(len(evaluations), "object")
+    pushed = first.subject if len(evaluations) == 1 else counted(len(evaluations), "object")
     return f"simulated trials with {pushed}{engine}"
 
 
@@ -250,12 +253,32 @@ def _verdicts(contest: _Contest) -> Iterator[str]:
 
 
 def _accidents(contest: _Contest) -> Iterator[str]:
-    """A sentence that counts the trials in which the object toppled or fell, if there were any."""
+    """A sentence that counts the trials in which the object toppled or fell, or with several objects, any failed."""
+    if any(result.culprits is not None for result in contest.results.values()):
+        yield from _failures_by_object(contest)
+        return
     causes = sum((Counter(result.failures) for result in contest.results.values()), Counter[str]())
     words = {TOPPLED: "toppled", FELL: "fell off the table"}
     if clauses := [f"{verb} in {counted(causes[cause], 'trial')}" for cause, verb in words.items() if causes[cause]]:
         subject = f"Over all {contest.noun}s, the object" if len(contest.results) > 1 else "The object"
         yield f"{subject} {' and '.join(clauses)}."
+
+
+def _failures_by_object(contest: _Contest) -> Iterator[str]:
+    counts: Counter[tuple[str, str]] = Counter()
+    for result in contest.results.values():
+        counts += Counter({(cause, name): count for cause, name, count in failures_by_object(result)})
+    clauses = [
+        f"{failure_in_words(cause, name)} in {counted(count, 'trial')}"
+        for (cause, name), count in counts.most_common(MOST_NAMED)
+    ]
+    if others := counts.total() - sum(count for _, count in counts.most_common(MOST_NAMED)):
+        clauses.append(f"{counted(others, 'more trial')} failed in other ways")
+    over_all = f"Over all {contest.noun}s" if len(contest.results) > 1 else "In the failures"
+    if clauses:
+        yield f"{over_all}, {listed(clauses)}."
+    if bumps := sum(result.bumps or 0 for result in contest.results.values()):
+        yield f"An object was moved by accident in {counted(bumps, 'trial')}."
 
 
 def _in_words(difference: Difference) -> str:
@@ -299,6 +322,8 @@ def _contest_listing(contest: _Contest) -> Listing:
     columns += ["Worst scenario"] * has_scenarios + [f"Compared with {contest.lead}"] * bool(contest.differences)
     tolerance = contest.evaluations[contest.lead][0].run.settings.tolerances.describe("success")
     legend = f"A success ends within {tolerance} of the goal. Time runs until the first arrival, or to the time limit."
+    if contest.evaluations[contest.lead][0].objects:
+        legend = f"A success ends with every object within {tolerance} of its goal, or in its region. {ARRANGING_TIME}"
     return Listing(tuple(columns), rows, legend=legend + _scenarios_note(contest, has_scenarios))
 
 
