@@ -295,6 +295,15 @@ def logged_object_option() -> Any:
     )
 
 
+def logged_name_option() -> Any:
+    """--name of a command that reads push logs, for a field of type str | None."""
+    return option(
+        "In logs of several objects: the name of the one whose pushes are used. Default: the object's own name.",
+        None,
+        metavar="NAME",
+    )
+
+
 def on_result_option(remark: str) -> Any:
     """The Python keyword on_result, for a field of type Callable[..., Any] | None. `remark` ends its help."""
     return option(f"A function that is called with the result as soon as there is one, {remark}.", None, only="python")

@@ -9,6 +9,7 @@ from phys2real.commands.config import (
     CommandConfig,
     folder_option,
     json_option,
+    logged_name_option,
     logged_object_option,
     logs_argument,
     pusher_radius_option,
@@ -28,6 +29,7 @@ class DiagnoseConfig(CommandConfig):
     logs: tuple[Path, ...] = logs_argument("Folders that `deploy` or `eval --record` wrote work too.")
     out: Path | None = folder_option("the report", "diagnoses")
     object: str | None = logged_object_option()
+    name: str | None = logged_name_option()
     pusher_radius: float | None = pusher_radius_option()
     json: bool = json_option()
 
@@ -41,9 +43,9 @@ class DiagnoseConfig(CommandConfig):
         from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import write_report
 
-        setup = open_setup(self.run, self.pusher_radius, self.logs, self.object)
+        setup = open_setup(self.run, self.pusher_radius, self.logs, self.object, self.name)
         with new_folder(out) as folder, Progress(brief=True) as progress:
-            attempts, warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
+            attempts, warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"), self.name)
             diagnosis = diagnose(attempts, setup, warnings, partial(progress.show, "attempts"))
             write_report(folder, diagnosis)
 

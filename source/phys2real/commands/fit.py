@@ -10,6 +10,7 @@ from phys2real.commands.config import (
     CommandConfig,
     json_option,
     logged_mass_option,
+    logged_name_option,
     logged_object_option,
     logs_argument,
     pusher_radius_option,
@@ -38,6 +39,7 @@ class FitConfig(CommandConfig):
     out: Path = option("A new file for the twin, such as twin.json.", metavar="FILE")
     mass: float | None = logged_mass_option()
     object: str | None = logged_object_option()
+    name: str | None = logged_name_option()
     pusher_radius: float | None = pusher_radius_option()
     json: bool = json_option()
 
@@ -50,9 +52,9 @@ class FitConfig(CommandConfig):
         from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
 
-        setup = open_setup(self.run, self.pusher_radius, self.logs, self.object)
+        setup = open_setup(self.run, self.pusher_radius, self.logs, self.object, self.name)
         with Progress(brief=True) as progress:
-            attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"))
+            attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"), self.name)
             twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"), self.mass)
         warnings = [*log_warnings, *fit_warnings]
         self.out.parent.mkdir(parents=True, exist_ok=True)

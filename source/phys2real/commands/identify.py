@@ -10,6 +10,7 @@ from phys2real.commands.config import (
     folder_option,
     json_option,
     logged_mass_option,
+    logged_name_option,
     logs_argument,
     object_argument,
     pusher_radius_option,
@@ -19,6 +20,7 @@ from phys2real.commands.output import print_json
 from phys2real.core.belief import CONTRADICTION, Belief
 from phys2real.core.files import new_folder, output_folder, require_free
 from phys2real.core.logs.reading import read_log, require_log_count
+from phys2real.core.logs.selection import pushes_in
 from phys2real.core.options import option
 from phys2real.core.terminal import Progress, note
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
@@ -90,6 +92,7 @@ class IdentifyConfig(CommandConfig):
         None,
         metavar="FILE",
     )
+    name: str | None = logged_name_option()
     pusher_radius: float | None = pusher_radius_option(f"{Pusher().radius:g}")
     mass: float | None = logged_mass_option()
     out: Path | None = folder_option("the picture, and for the estimate as a prior file", "identified")
@@ -115,6 +118,7 @@ class IdentifyConfig(CommandConfig):
         if self.out is not None:
             require_free(self.out)
         read_logs = [read_log(path, obj.gyration_radius) for path in self.logs]
+        read_logs = pushes_in(read_logs, obj.name, obj.height, self.name)
 
         # These load Warp and matplotlib, which bad input need not wait for.
         from phys2real.estimation.identification import infer_com

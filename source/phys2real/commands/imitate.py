@@ -1,22 +1,30 @@
 """`phys2real imitate`, and `phys2real.imitate` in Python."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
-from phys2real.commands.config import CommandConfig, json_option, logs_argument, pusher_radius_option, python_function
+from phys2real.commands.config import (
+    CommandConfig,
+    json_option,
+    logged_name_option,
+    logs_argument,
+    pusher_radius_option,
+    python_function,
+)
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError
-from phys2real.core.files import require_free, require_writable
+from phys2real.core.files import read_record, require_free, require_writable
 from phys2real.core.logs.reading import Log, read_log, require_log_count
+from phys2real.core.logs.selection import pushes_in
 from phys2real.core.options import option, seed_option
 from phys2real.core.terminal import note
 from phys2real.geometry.offsets import without_offset
 from phys2real.learning.imitation import demonstrations_of
 from phys2real.objects.model import PushObject, same_outline
-from phys2real.runs.info import REPLAYS_FILE, Imitation
+from phys2real.runs.info import REPLAYS_FILE, Imitation, ListedTrial, ReplayList
 from phys2real.runs.run import ConfiguredRun
 
 if TYPE_CHECKING:
@@ -59,6 +67,7 @@ class ImitateConfig(CommandConfig):
         "The run to copy. It gives the task, and the other methods to compare with.", "any", metavar="RUN"
     )
     object: str | None = option("For a run that can push any object: the object in the logs.", None, metavar="OBJECT")
+    name: str | None = logged_name_option()
     method: str = option(
         "The method to train: diffusion, or one of your own that has a `learner`.", "diffusion", metavar="METHOD"
     )
@@ -92,6 +101,7 @@ class ImitateConfig(CommandConfig):
         pusher = choose_pusher(self.pusher_radius, files, base.settings.pusher)
         setup = TrainingSetup(self.run, obj, base.settings, pusher.radius, base, pusher.out_of_round, pusher.shape)
         read_logs = [read_log(path, obj.gyration_radius, in_full=True) for path in files]
+        read_logs = pushes_in(read_logs, obj.name, obj.height, self.name)
         for log in read_logs:
             if log.target_fault is not None:
                 raise InputError(f"{log.target_fault} Or remove both columns, and the pusher's own motion is imitated.")
@@ -100,7 +110,9 @@ class ImitateConfig(CommandConfig):
         warnings = [warning for log in read_logs for warning in log.warnings]
         _print_warnings(warnings)
         demonstrations = demonstrations_of(corrected, base.settings.period)
-        of_demonstrations = _object_warnings([log for log in read_logs if not files[log.path]], setup)
+        of_demonstrations = _object_warnings(
+            [log for log in read_logs if log.episodes[0].objects or not files[log.path]], setup
+        )
         if left_out := len(episodes) - len(demonstrations):
             of_demonstrations.append(f"{left_out} episode(s) are left out, since the object does not move in them.")
         _print_warnings(of_demonstrations)
@@ -165,11 +177,26 @@ def _logs_in(folder: Path, obj: PushObject) -> list[Path]:
         if files := sorted(folder.glob("*.[cC][sS][vV]")):
             return files
         raise InputError(f"{folder} holds no push log. Give CSV files, or a folder from `eval --record` or `deploy`.")
+    if arranged := _arranged_trials(folder):
+        return _successful(folder, {folder / trial.log: trial.cause is None for trial in arranged})
     trials = read_replays(folder).trials
     own = [trial for trial in trials if same_outline(trial.scenery.obj, obj)]
     if not own:
         raise InputError(f"{folder} is of {trials[0].scenery.obj.name}, and not of {obj.name}. Give that object.")
-    successes = [trial.log for trial in own if trial.success]
+    return _successful(folder, {trial.log: trial.success for trial in own})
+
+
+def _arranged_trials(folder: Path) -> list[ListedTrial]:
+    """The trials of an evaluation of several objects. There are none in any other folder."""
+    if not (folder / REPLAYS_FILE).is_file():
+        return []
+    groups = read_record(folder / REPLAYS_FILE, ReplayList, "Run `eval` again.").groups
+    return [trial for group in groups if group.objects for trial in group.trials]
+
+
+def _successful(folder: Path, own: Mapping[Path, bool]) -> list[Path]:
+    """Those of a folder's logs whose trials succeeded."""
+    successes = [log for log, success in own.items() if success]
     if not successes:
         raise InputError(f"No trial in {folder} succeeded. Give demonstrations that reach their goals.")
     if len(successes) < len(own):

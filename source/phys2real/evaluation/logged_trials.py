@@ -6,13 +6,15 @@ identification plain values: a `TrainingSetup`, and an `Attempt` for each trial.
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import read_record
-from phys2real.core.logs.reading import require_log_count
+from phys2real.core.logs.reading import read_log, require_log_count
+from phys2real.core.logs.selection import choose_name, pushed_names, pushes_of, require_pushes
+from phys2real.core.text import listed
 from phys2real.estimation.system_id.attempts import Attempt, attempts_in_log, with_logged_episode
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRecord
@@ -49,13 +51,14 @@ def _is_companion_file(path: Path) -> bool:
     return _OTHER_FILE.fullmatch(path.name) is not None
 
 
-def _logged_object(logs: Iterable[Path]) -> Path | None:
+def _logged_object(logs: Iterable[Path], name: str | None) -> Path | None:
     """The folder of the object that was pushed in these logs, or None if no folder beside them says.
 
-    It is the copy that `deploy` or `eval` keeps, or the built-in object if that copy equals one.
+    It is the copy that `deploy` or `eval` keeps, or the built-in object if that copy equals one. Among several
+    objects, it is the one called `name`.
     """
     places = dict.fromkeys(log if log.is_dir() else log.parent for log in logs)
-    copies = {load_object(copy).outline: copy for place in places if (copy := _object_beside(place))}
+    copies = {load_object(copy).outline: copy for place in places if (copy := _object_beside(place, name))}
     if len(copies) > 1:
         first, second, *_ = copies.values()
         raise InputError(f"These logs are of different objects: {first} and {second}. Give the logs of one object.")
@@ -67,7 +70,7 @@ def _logged_object(logs: Iterable[Path]) -> Path | None:
     return built_in if built_in is not None and load_object(built_in) == obj else copy
 
 
-def _object_beside(place: Path) -> Path | None:
+def _object_beside(place: Path, name: str | None) -> Path | None:
     """The copy of the object whose logs lie in this folder, if it is a deployment or among an evaluation's logs."""
     copy = None
     if deployment := _deployment_folder(place):
@@ -75,8 +78,18 @@ def _object_beside(place: Path) -> Path | None:
     elif (replays := place.resolve().parent.parent / REPLAYS_FILE).is_file():
         for group in read_record(replays, ReplayList, "Give the object as --object.").groups:
             if any(replays.parent / Path(trial.log).parent == place.resolve() for trial in group.trials):
-                copy = replays.parent / group.object
+                several = {each.name: replays.parent / each.object for each in group.objects}
+                copy = _named(place, several, name) if several else replays.parent / group.object
     return copy if copy is not None and (copy / OBJECT_FILE).is_file() else None
+
+
+def _named(place: Path, folders: Mapping[str, Path], name: str | None) -> Path:
+    """The folder of the object that the user means, among those of the logs in `place`."""
+    if name is None and len(folders) == 1:
+        (name,) = folders
+    if name is None or name not in folders:
+        raise InputError(f"{place} holds logs of {listed(list(folders))}. Choose one of them with --name.")
+    return folders[name]
 
 
 class LoggedPusher(NamedTuple):
@@ -100,8 +113,8 @@ def _shared_radius(pushers: dict[Path, Pusher]) -> float | None:
     """The radius [m] that all the pushers have, or None if there are none. Different radii raise `InputError`."""
     paths_by_radius = {pusher.radius: path for path, pusher in pushers.items()}
     if len(paths_by_radius) > 1:
-        listed = " and ".join(f"{1000 * radius:g} mm in {path}" for radius, path in paths_by_radius.items())
-        raise InputError(f"These logs were made with pushers of different radii: {listed}. Give the logs of one.")
+        radii = " and ".join(f"{1000 * radius:g} mm in {path}" for radius, path in paths_by_radius.items())
+        raise InputError(f"These logs were made with pushers of different radii: {radii}. Give the logs of one.")
     return next(iter(paths_by_radius), None)
 
 
@@ -127,7 +140,11 @@ def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -
 
 
 def open_setup(
-    name: str, pusher_radius: float | None = None, logs: Sequence[Path] = (), pushed: str | None = None
+    name: str,
+    pusher_radius: float | None = None,
+    logs: Sequence[Path] = (),
+    pushed: str | None = None,
+    logged_name: str | None = None,
 ) -> TrainingSetup:
     """Open the run that some logs are to be compared with.
 
@@ -136,13 +153,15 @@ def open_setup(
         pusher_radius: The pusher's radius [m]. If None: that of the logs' deployment, or else the run's.
         logs: CSV files and folders.
         pushed: The object that was pushed, for a run that takes any object. If None: the one in the logs' folder.
+        logged_name: Which of the objects in that folder is meant, if it has several.
     """
     is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
     if is_object_folder and pushed is not None:
         raise InputError(f"{name} is an object already. Leave --object out, or give a run in its place.")
     run = None if is_object_folder else ConfiguredRun.open(name)
     if run is not None:
-        run = run.with_object(_logged_object(logs) if pushed is None and run.info.takes_any_object else pushed)
+        is_open = pushed is None and run.info.takes_any_object
+        run = run.with_object(_logged_object(logs, logged_name) if is_open else pushed)
     obj = load_object(name) if run is None else run.obj
     settings = TaskSettings() if run is None else run.settings
     pusher = choose_pusher(pusher_radius, logs, settings.pusher)
@@ -184,7 +203,10 @@ def _logs(paths: Sequence[Path], setup: TrainingSetup) -> Iterator[tuple[Path, T
 
 
 def read_attempts(
-    paths: Sequence[Path], setup: TrainingSetup, show: Callable[[int, int], None] = lambda *done: None
+    paths: Sequence[Path],
+    setup: TrainingSetup,
+    show: Callable[[int, int], None] = lambda *done: None,
+    logged_name: str | None = None,
 ) -> tuple[list[Attempt], list[str]]:
     """Read every attempt in some logs, including trials that ended before any pushing.
 
@@ -192,6 +214,7 @@ def read_attempts(
         paths: CSV files and folders. A log that is given twice counts once.
         setup: The run and the object. A deployment of another object is refused.
         show: Called with the number of logs that have been read, and their total.
+        logged_name: In logs of several objects, the one whose pushes are read. By default, the setup's own name.
 
     Returns:
         The attempts, and warnings for the user.
@@ -199,17 +222,28 @@ def read_attempts(
     logs = {path.resolve(): (path, trial) for path, trial in _logs(paths, setup)}
     require_log_count(len(logs))
     are_names_unique = len({path.stem for path in logs}) == len(logs)
-    attempts = []
-    warnings = [OUT_OF_ROUND_WARNING] if setup.out_of_round else []
+    read = {}
     for done, (path, trial) in enumerate(logs.values()):
         show(done, len(logs))
+        if trial is None or (path.exists() and path.read_bytes().count(b"\n") >= 2):
+            read[path] = read_log(path, setup.obj.gyration_radius, in_full=True)
+    chosen = choose_name(list(read.values()), setup.obj.name, logged_name)
+    pushes = {path: pushes_of(log, chosen, setup.obj.height) for path, log in read.items()}
+    if pushes:
+        require_pushes(list(pushes.values()), chosen or setup.obj.name)
+
+    attempts = []
+    warnings = [OUT_OF_ROUND_WARNING] if setup.out_of_round else []
+    for path, trial in logs.values():
         name = path.stem if are_names_unique else str(path.with_suffix(""))
         if trial is None:
-            found, noted = attempts_in_log(name, path, setup)
+            found, noted = attempts_in_log(name, pushes[path], setup)
             attempts += found
+        elif path in read and chosen not in (pushed_names([read[path]]) or [chosen]):
+            continue
         else:
             recorded = Attempt(name, path, None, trial.success, trial.stop, trial.detail)
-            attempt, noted = with_logged_episode(recorded, setup)
+            attempt, noted = with_logged_episode(recorded, pushes.get(path))
             attempts.append(attempt)
         warnings += noted
     if not any(attempt.episode for attempt in attempts):

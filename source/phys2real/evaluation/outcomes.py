@@ -218,7 +218,7 @@ def nearest_goal_poses(run: ConfiguredRun, poses: Array, goal: Sequence[float]) 
 
 
 def _goal_errors(run: ConfiguredRun, poses: Array, goal: Goal) -> tuple[Array, Array]:
-    """The distance and the angle (n,) from poses (n, 3) to a goal. For a region, it is how far the object sticks out."""
+    """The distance and the angle (n,) from poses (n, 3) to a goal. For a region: how far the object sticks out."""
     if not isinstance(goal, Region):
         return pose_error(poses, nearest_goal_poses(run, poses, goal))
     footprints = shapely.polygons(to_base_frame(np.array(run.obj.footprint), poses[:, None]))

@@ -12,8 +12,8 @@ from pathlib import Path
 from phys2real.control.registry import DEFAULT_METHOD, default_method, find_method, methods_of, require_method
 from phys2real.control.scenarios import RANDOM_SCENARIO, choose_scenarios
 from phys2real.core.errors import InputError
-from phys2real.estimation.prior import read_prior, require_on_object
 from phys2real.core.options import flag_of
+from phys2real.estimation.prior import read_prior, require_on_object
 from phys2real.evaluation.grid import Experiment, in_world_of
 from phys2real.evaluation.options import DEFAULT_EPISODES, EvaluationOptions
 from phys2real.evaluation.suite import suite_grid

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
-from phys2real.control.arranging.sequencer import Sequencer
 from phys2real.control.registry import default_method, find_method
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
@@ -98,6 +97,8 @@ def listed_scenes(
         episodes: The number of trials.
         seed: Decides every draw.
     """
+    from phys2real.control.arranging.sequencer import Sequencer
+
     protocol = next(iter(runs.values())).protocol
     goals = protocol.object_goals
     scenes = [

@@ -10,14 +10,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import shapely
 import torch
 from torch import Tensor
 
-from phys2real.control.arranging.move import Move
 from phys2real.control.batch import BatchController
 from phys2real.control.registry import find_method
 from phys2real.control.scenarios import Scenario
@@ -38,6 +37,9 @@ from phys2real.sim.world import Motion, World, WorldSetup
 from phys2real.task.sampling import Sampler
 from phys2real.task.state import Conditions
 from phys2real.task.surroundings import Layout, TablePolygon
+
+if TYPE_CHECKING:
+    from phys2real.control.arranging.move import Move
 
 ROD_FARTHEST = 0.08
 """The pusher starts anywhere clear of the object, up to this far outside the circle around the object [m]."""
@@ -71,7 +73,7 @@ class TableView(NamedTuple):
     """(n, m, 3)"""
     pusher: Array
     """(n, 3): the tip, with its height above the table."""
-    moves: Sequence[Move | None]
+    moves: Sequence["Move | None"]
     """The move that each trial is making. Its controller has the belief."""
 
 

@@ -98,12 +98,19 @@ def pushes_in(logs: Sequence[Log], object_name: str, object_height: float, given
     """
     name = choose_name(logs, object_name, given)
     chosen = [pushes_of(log, name, object_height) for log in logs]
-    if not any(log.episodes for log in chosen):
+    require_pushes(chosen, name or object_name)
+    left_out = [warning for log in chosen if not log.episodes for warning in log.warnings]
+    first, *others = (log for log in chosen if log.episodes)
+    return [replace(first, warnings=[*first.warnings, *left_out]), *others]
+
+
+def require_pushes(logs: Sequence[Log], name: str) -> None:
+    """Refuse logs in which `pushes_of` has left no push of the object of this name."""
+    if not any(log.episodes for log in logs):
         raise InputError(
-            f"The logs have no push of {name or object_name} alone: the pusher is lifted, or other objects move too. "
-            "Give a log in which it is pushed in the clear."
+            f"The logs have no push of {name} alone: the pusher is lifted, or other objects move too. Give a log in "
+            "which it is pushed in the clear."
         )
-    return [log for log in chosen if log.episodes]
 
 
 def _has_moved(track: ObjectTrack) -> bool:

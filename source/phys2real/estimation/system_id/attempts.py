@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from phys2real.core.episode import Episode, rows_before_holes
-from phys2real.core.logs.reading import Log, read_log
+from phys2real.core.logs.reading import Log
 from phys2real.core.stops import outcome_in_words
 from phys2real.estimation.system_id.analysis import ObjectMismatch, object_warning, objection_to_object
 from phys2real.estimation.system_id.training_setup import TrainingSetup
@@ -58,19 +58,15 @@ def _warnings(log: Log) -> list[str]:
     return [*log.warnings, f"{log.path} has no rows for {end - start:.1f} s, from t = {start:.1f} s."]
 
 
-def with_logged_episode(attempt: Attempt, setup: TrainingSetup) -> tuple[Attempt, list[str]]:
-    """Read the log of a trial whose outcome is already known. Returns the attempt with its episode, and warnings."""
+def with_logged_episode(attempt: Attempt, log: Log | None) -> tuple[Attempt, list[str]]:
+    """Add its `log`, if that has rows, to a trial whose outcome is already known. Returns the attempt and warnings."""
     path = attempt.log
-    if not path.exists():
-        return attempt, [f"{path} is missing, so only its outcome counts."]
-    has_rows = path.read_bytes().count(b"\n") >= 2
-    if not has_rows:
-        return attempt, []
-    log = read_log(path, setup.obj.gyration_radius, in_full=True)
+    if log is None:
+        return attempt, [] if path.exists() else [f"{path} is missing, so only its outcome counts."]
     warnings = _warnings(log)
     if attempt.stop == "unfinished" and not log.is_cut:
         warnings.append(f"{path} is cut off: its trial never finished. It was read up to there.")
-    longest = max(log.episodes, key=lambda episode: len(episode.t))
+    longest = max(log.episodes, key=lambda episode: len(episode.t), default=None)
     return replace(attempt, episode=longest, unusable=log.unusable), warnings
 
 
@@ -83,21 +79,25 @@ def _judged(name: str, path: Path, episode: Episode, setup: TrainingSetup) -> At
         success = False
     else:
         success = bool(within(episode.pose[episode.seen[-1]], episode.goal, setup.settings.tolerances.success))
+        if episode.objects and not success and stop != "time_limit":
+            success = None  # a move that parks or parts an object ends once that is out of the way
     return Attempt(name, path, episode, success, stop)
 
 
-def attempts_in_log(name: str, path: Path, setup: TrainingSetup) -> tuple[list[Attempt], list[str]]:
-    """Read a log that has no record of its outcome, and check that it is of the setup's object.
+def attempts_in_log(name: str, log: Log, setup: TrainingSetup) -> tuple[list[Attempt], list[str]]:
+    """Judge a log that has no record of its outcome, and check that it is of the setup's object.
 
     Args:
         name: What to call the attempt. If the log has several episodes, each one's number is appended.
-        path: The CSV file.
+        log: The object's pushes, read in full.
         setup: The object, and the tolerance by which success is judged.
 
     Returns:
         An attempt for each episode, and warnings.
     """
-    log = read_log(path, setup.obj.gyration_radius, in_full=True)
+    path = log.path
+    if not log.episodes:
+        return [], list(log.warnings)
     attempts = [
         _judged(name if len(log.episodes) == 1 else f"{name}, episode {number}", path, episode, setup)
         for number, episode in enumerate(log.episodes, start=1)

@@ -143,8 +143,8 @@ def _arrangement_listings(evaluation: Evaluation, results: Sequence[Result]) -> 
     return [
         replace(
             success,
-            legend="Every object must be within the tolerance, or wholly in its region. The error is that of the object "
-            "that ended farthest from its goal. The interval is Wilson's.",
+            legend="Every object must be within the tolerance, or wholly in its region. The error is that of the "
+            "object that ended farthest from its goal. The interval is Wilson's.",
         ),
         Listing(
             (*time.columns, "Mean moves", "Trials with a bump"),
