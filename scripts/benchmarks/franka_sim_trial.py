@@ -23,8 +23,8 @@ from phys2real.core.files import make_numbered_folder, write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
 from phys2real.hardware.franka.driver import FCI_PORT
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
+from phys2real.hardware.simulated_cell.objects import SolidObject, body_name
 from phys2real.hardware.simulated_cell.physics import build
-from phys2real.objects.model import USD_FILE, read_colliders
 from phys2real.perception.calibration.file import make_calibration
 from phys2real.runs.run import ConfiguredRun
 
@@ -37,8 +37,8 @@ READY_POSE = (0.0, -math.pi / 4, 0.0, -3 * math.pi / 4, 0.0, math.pi / 2, math.p
 
 def write_scene(path: Path, run: ConfiguredRun, scenario: Scenario, yaw: float) -> None:
     """Write the simulated cell's MuJoCo scene, with the object at the standard start and at `yaw` [rad]."""
-    scene = build(DEFAULT_CELL, run.obj, read_colliders(run.object_folder / USD_FILE)).scene
-    (body,) = scene.findall(".//body[@name='object']")
+    scene = build(DEFAULT_CELL, {run.obj.name: SolidObject.load(run.object_folder)}).scene
+    (body,) = scene.findall(f".//body[@name='{body_name(0)}']")
     (table,) = scene.findall(".//body[@name='table']/geom")
     start_x, start_y, _ = run.task.trial_start(0)
     body.attrib.update(pos=f"{start_x} {start_y} 0", euler=f"0 0 {yaw}")

@@ -28,10 +28,11 @@ from phys2real.hardware.compatibility import check_pushable, fit_cell
 from phys2real.hardware.franka.driver import read_finger_opening
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
+from phys2real.hardware.simulated_cell.objects import SolidObject
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_TRACKER, TrialSetup, true_calibration
 from phys2real.objects.cell_usd import write_franka_usd
-from phys2real.objects.model import USD_FILE, find_object, read_colliders
+from phys2real.objects.model import find_object
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.perception.calibration.file import read_calibration
 from phys2real.perception.calibration.locator import Locator
@@ -108,7 +109,7 @@ def test_above_the_fingers_the_reach_is_the_palms(surface):
 @pytest.mark.parametrize(("height", "touches"), [(TALLEST_FOR_HAND + 0.005, False), (TALLEST_FOR_HAND + 0.006, True)])
 def test_in_mujoco_the_palm_passes_five_millimetres_over_the_tallest_object(tblock, height, touches):
     box = np.array(list(itertools.product((-0.02, 0.02), (-0.02, 0.02), (0.0, height))))
-    scene = CellPhysics(HAND_CELL, tblock, [box])
+    scene = CellPhysics(HAND_CELL, {"box": SolidObject(tblock, [box])})
     for side in (-0.055, 0.055):
         scene.stage(TrialSetup((0.5, 0.0, 0.0), (0.5 + side, -side, TIP_CLEARANCE), (0.0, 0.0), tblock.mass))
         assert (scene.model.geom("palm").id in scene.data.contact.geom) == touches
@@ -231,7 +232,7 @@ def test_the_approach_keeps_the_whole_hand_off_the_object(surface, tblock, lean)
 
 
 def test_the_simulated_arm_holds_up_the_weight_that_mujoco_gives_the_hand(tblock):
-    scene = CellPhysics(HAND_CELL, tblock, read_colliders(find_object("tblock") / USD_FILE))
+    scene = CellPhysics(HAND_CELL, {"tblock": SolidObject.load(find_object("tblock"))})
     scene.stage(TrialSetup((0.5, 0.3, 0.0), (0.7, -0.2, 0.1), tblock.centroid[:2], tblock.mass))
     robot = scene.simulator.robots[0]
     robot.torque_control(np.zeros(7))

@@ -10,7 +10,7 @@ from short_trial import STAGING
 from phys2real.core.stops import Stop
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.monitors import PoseMonitor
-from phys2real.hardware.simulated_cell.faults import Flaws
+from phys2real.hardware.simulated_cell.faults import ActiveFault, Flaws
 from phys2real.hardware.simulated_cell.sensors import FRAME_SECONDS, SimulatedMocap
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.perception.calibration.locator import Locator
@@ -21,20 +21,21 @@ SPEED = 0.1
 
 
 def physics_at(time):
-    return SimpleNamespace(robot_from_object=planar_transform((0.5, SPEED * time, 1.0), 0.0))
+    return SimpleNamespace(object_poses={"tblock": planar_transform((0.5, SPEED * time, 1.0), 0.0)})
 
 
 @pytest.fixture
 def track(cell, tblock):
     """Yields the time and the checked pose of each frame, for an object that slides along y. Faults begin at 0.1 s."""
-    mocap = SimulatedMocap("127.0.0.1", tblock)
+    mocap = SimulatedMocap("127.0.0.1", {"tblock": tblock})
     tracker = UdpTracker(UdpSettings(port=mocap.destination[1]), ["block"])
     monitor = PoseMonitor("block", tracker, Locator.from_calibration(true_calibration(cell, tblock)), cell.limits)
 
     def poses(setup, seconds):
         mocap.stage(setup, physics_at(0.0))
         for time in np.arange(0.0, seconds, FRAME_SECONDS):
-            mocap.send(time, physics_at(time), setup.fault if time >= 0.1 else None, is_pushing=True)
+            fault = ActiveFault(setup.fault if time >= 0.1 else None, "tblock")
+            mocap.send(time, physics_at(time), fault, is_pushing=True)
             monitor.update(time, tracker.poll())
             yield time, monitor.check(time)
 

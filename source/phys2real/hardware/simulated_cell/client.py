@@ -1,7 +1,7 @@
 """Starting the simulated cell, setting it up as an operator would, and scoring its trials by the ground truth."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from multiprocessing import Pipe
@@ -20,8 +20,15 @@ from phys2real.geometry.poses import Pose, motion_between, moved, pose_error, to
 from phys2real.hardware.cell import Cell, Payload
 from phys2real.hardware.messages import TrialStatus
 from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
-from phys2real.hardware.simulated_cell.setups import CellTruth, TrialSetup, standard_setup
-from phys2real.objects.model import PushObject
+from phys2real.hardware.simulated_cell.setups import (
+    MAX_OBJECTS,
+    CellTruth,
+    ForgetMishaps,
+    Interference,
+    TrialSetup,
+    standard_setup,
+)
+from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import MAX_PUSHER_RADIUS, UdpSettings
 from phys2real.task.scene import equal_yaws, nearest_goal
@@ -49,25 +56,45 @@ class SimulatedCell:
     pace: Connection
     """The pipe on which the arm's process tells the simulation to advance."""
 
-    def build(self, cell: Cell, obj: PushObject, object_folder: Path) -> tuple[str, UdpSettings]:
-        """Build the cell, with the object in its middle.
+    def build(self, cell: Cell, on_table: Mapping[str, Path]) -> tuple[str, UdpSettings]:
+        """Build the cell. Until `stage`, the first object lies in its middle, and the others are off the table.
 
         Args:
             cell: The cell as it really is.
-            obj: The object on the table.
-            object_folder: The object's folder, which holds its colliders.
+            on_table: The folder of each object, by name.
 
         Returns:
             The simulated arm's address, and where the simulated tracker sends its messages.
         """
+        if not 1 <= len(on_table) <= MAX_OBJECTS:
+            raise InputError(f"The simulated table holds 1 to {MAX_OBJECTS} objects, not {len(on_table)}.")
+        obj = load_object(next(iter(on_table.values())))
         middle = (cell.workspace.inner + cell.workspace.outer) / 2
         setup = standard_setup(cell, obj, start=(middle, 0.0, 0.0), com=None, number=1, seed=0)
-        host, (address, port) = self._call((cell, obj, object_folder, setup))
+        host, (address, port) = self._call((cell, dict(on_table), setup))
         return host, UdpSettings(address=address, port=port)
 
     def stage(self, setup: TrialSetup) -> None:
-        """Put the object and the pusher in place at once."""
+        """Put the objects and the pusher in place at once. Between two calls, nothing is put back."""
         self._call(setup)
+
+    def move(self, name: str, pose: Pose | None, after: float = 0.0) -> None:
+        """Move an object as a person would.
+
+        Args:
+            name: The object's name.
+            pose: Where it is to be. With None, it is taken away.
+            after: With 0, it is there at once. Otherwise, once the arm has been under control for this much longer
+                [s], it is taken away, or slid there in a straight line.
+        """
+        names = self.truth().objects
+        if name not in names:
+            raise InputError(f"The simulated cell has no object {name!r}. Give one of: {', '.join(names)}.")
+        self._call(Interference(name, pose, after))
+
+    def forget_mishaps(self) -> None:
+        """Begin a new record of the contacts, the toppling and the falling that `truth` reports."""
+        self._call(ForgetMishaps())
 
     def truth(self) -> CellTruth:
         """The present ground truth."""

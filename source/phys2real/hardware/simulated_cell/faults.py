@@ -22,6 +22,9 @@ from phys2real.task.surroundings import Obstacle, largest_piece
 
 type PropName = Literal["box", "bowl", "bottle"]
 
+NUDGE_DISTANCE = 0.05
+NUDGE_ANGLE = 0.3
+"""The flaw `nudge_at` slides and turns an object by this much [m, rad]."""
 LOWERING_HEIGHT = 0.1
 LOWERING_SPEED = 0.3
 """A prop that is put down during a trial appears this far above the table [m], and is lowered at this speed [m/s]."""
@@ -71,6 +74,7 @@ Fault = Literal[
     "nan",
     "jump",
     "lifted",
+    "removed",
     "force",
     "jam",
     "dropout",
@@ -84,13 +88,28 @@ Fault = Literal[
     untracked, nan              it reports no pose, or NaN                             untracked
     jump                        the pose shifts by 6 cm                                pose_jump
     lifted                      the pose rises by 5 cm                                 implausible_pose
+    removed                     someone takes the object away                          untracked
     force                       something shoves the pusher                            force
     jam                         the joints seize                                       target_to_arm
     dropout                     120 ms of the arm's states are lost                    loop_stalled
     reflex, button              the arm trips, or its stop button is pressed           reflex, user_stop
 
+A fault of one object concerns the one that the arm touched last, or else the cell's first.
 With a depth camera, `untracked` holds a hand over the object, which the camera may first report as an `intrusion`.
 """
+
+
+class ActiveFault(NamedTuple):
+    """The fault that is in force, if any, and the name of the object that it concerns."""
+
+    kind: Fault | None = None
+    name: str = ""
+
+    def of(self, name: str) -> Fault | None:
+        """The fault, if it concerns the object of this name."""
+        return self.kind if name == self.name else None
+
+
 USUAL_TABLE = ((-0.3, -1.1), (1.1, -1.1), (1.1, 1.1), (-0.3, 1.1))
 """The simulated table's corners [m], unless the cell or the task gives its own. No push can reach this edge."""
 _OF_MARKERS = {"glitch", "position_noise", "yaw_noise", "offset_x", "offset_y", "marker_x", "marker_y", "marker_yaw"}
@@ -122,6 +141,9 @@ class Flaws(Record):
             a `bottle`, 7 cm wide and 22 cm high.
         box_at: The box is put down this long after the arm starts, or as soon afterwards as there is room. Likewise
             `bowl_at` and `bottle_at`.
+        take_at: The cell's last object is taken away this long after the arm starts.
+        nudge_at: It is slid by 5 cm towards the middle of the table, and turned by 0.3 rad, this long after the arm
+            starts.
         edge_x, edge_y: The table ends there, and the controller is not told.
         camera_x, camera_y, camera_z, camera_pitch: The depth camera has moved by this much since its calibration.
         depth_scale: A factor on every depth.
@@ -166,6 +188,8 @@ class Flaws(Record):
     bottle_x: float | None = Field(None, ge=0, le=1)
     bottle_y: float | None = Field(None, ge=-1, le=1)
     bottle_at: float | None = Field(None, ge=0, le=600)
+    take_at: float | None = Field(None, ge=0, le=600)
+    nudge_at: float | None = Field(None, ge=0, le=600)
     edge_x: float | None = Field(None, ge=0.3, le=1)
     edge_y: float | None = Field(None, ge=-1, le=1)
     camera_x: float = Field(0.0, ge=-0.3, le=0.3)

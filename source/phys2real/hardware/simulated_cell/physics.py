@@ -1,8 +1,8 @@
-"""The simulated cell's physics: franky-sim's FR3 in MuJoCo, with the pusher, the table, the object and obstacles."""
+"""The simulated cell's physics: franky-sim's FR3 in MuJoCo, with the pusher, the table, the objects and obstacles."""
 
 import math
 import xml.etree.ElementTree as ET
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import mujoco
@@ -11,11 +11,9 @@ import shapely
 from franky_sim import RobotParameters
 from franky_sim.mujoco_simulator import MujocoSimulator
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial.transform import Rotation
 
 from phys2real.geometry.arrays import Array, Vector3
-from phys2real.geometry.poses import length, polar
-from phys2real.geometry.transforms import transform
+from phys2real.geometry.poses import Pose, length, polar
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.simulated_cell.faults import (
     LOWERING_HEIGHT,
@@ -25,12 +23,12 @@ from phys2real.hardware.simulated_cell.faults import (
     Prop,
     PropName,
 )
-from phys2real.hardware.simulated_cell.setups import TrialSetup
+from phys2real.hardware.simulated_cell.objects import ObjectBody, SolidObject, body_name, tilt_of
+from phys2real.hardware.simulated_cell.setups import Placement, TrialSetup
 from phys2real.objects.fr3 import pushing_posture
-from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import HAND_GRASP_DEPTH, HAND_MOUNTING_YAW
-from phys2real.perception.observations import MIDDLE
-from phys2real.sim.mjcf import add_convex, add_object, add_obstacles, add_table, attribute, find
+from phys2real.perception.observations import MIDDLE, TablePlane
+from phys2real.sim.mjcf import FLOOR_DEPTH, add_convex, add_object, add_obstacles, add_table, attribute, find
 
 _PREFIX = "robot0_"
 _WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the end effector's mass
@@ -109,13 +107,12 @@ def _mesh_name(mesh: ET.Element) -> str:
     return mesh.get("name", file_stem)
 
 
-def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimulator:
+def build(cell: Cell, objects: Mapping[str, SolidObject]) -> MujocoSimulator:
     """franky-sim's simulator with the whole cell in it, not yet started. The world frame is the robot's base frame.
 
     Args:
         cell: The cell as it really is.
-        obj: The object on the table.
-        colliders: The corners (n, 3) of each of its convex pieces, in its frame [m].
+        objects: The objects on the table, by name.
     """
     simulator = MujocoSimulator()
     simulator.init()
@@ -129,7 +126,8 @@ def build(cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> MujocoSimu
     # The midphase keeps bounding boxes relative to the CoM, so moving that would let the pusher through the object.
     ET.SubElement(find(scene, "option"), "flag", midphase="disable")
     _fit_pusher(scene, cell)
-    add_object(scene, obj, colliders)
+    for index, (obj, colliders) in enumerate(objects.values()):
+        add_object(scene, obj, colliders, body_name(index)).set("pos", attribute((-3 - index, 3, 1)))
     add_obstacles(scene, cell.obstacles, cell.table_height)
     _add_props(scene)
     return simulator
@@ -140,22 +138,29 @@ class CellPhysics:
 
     Args:
         cell: The cell as it really is.
-        obj: The object on the table.
-        colliders: The corners (n, 3) of each of its convex pieces, in its frame [m].
+        objects: The objects on the table, by name.
     """
 
-    def __init__(self, cell: Cell, obj: PushObject, colliders: Sequence[Array]) -> None:
+    def __init__(self, cell: Cell, objects: Mapping[str, SolidObject]) -> None:
         self._cell = cell
-        self.simulator = build(cell, obj, colliders)
+        self.simulator = build(cell, objects)
         self.simulator.start()
         self.model: Any = self.simulator.model
         self.data: Any = self.simulator.data
-        self._object = self.data.body("object")
+        self.objects = {name: ObjectBody(self.model, self.data, index) for index, name in enumerate(objects)}
+        self._first_name = next(iter(objects))
+        self._first = self.objects[self._first_name]
+        self._names = {body.state.id: name for name, body in self.objects.items()}
+        self.last_pushed = self._first_name
+        """The object that the arm touched last."""
+        self.has_touched = False
+        """Whether an object, or any part of the arm, has been in contact with an obstacle."""
         self._flange = self.data.body(f"{_PREFIX}hand")
         self._tip = self.data.site("tip")
         self._is_pusher = self.model.geom_bodyid == self._flange.id
         self._is_arm = self.model.body_rootid[self.model.geom_bodyid] == self.model.body_rootid[self._flange.id]
         self._is_obstacle = self._geoms_of("obstacles", *PROP_CORNERS)
+        self._is_object = self._geoms_of(*map(body_name, range(len(objects))))
         self._table_top = shapely.Polygon(cell.table)
         self._props: list[Prop] = []
         self.prop_places: dict[PropName, Vector3] = {}
@@ -163,6 +168,7 @@ class CellPhysics:
         self._armature = self.model.dof_armature.copy()
         self._joint_friction = self.model.dof_frictionloss[_ARM].copy()
         self._extra_weight = np.zeros(3)
+        obj = objects[self._first_name].obj
         outline = np.array(obj.outline)
         farthest = outline[length(outline - obj.centroid[:2]).argmax()]
         self._cable_end = np.append((farthest + obj.centroid[:2]) / 2, obj.centroid[2])
@@ -181,44 +187,53 @@ class CellPhysics:
         return self.data.qpos[_ARM].copy()
 
     @property
-    def robot_from_object(self) -> Array:
-        """The object's true pose (4, 4)."""
-        return transform(self._object.xpos, Rotation.from_quat(self._object.xquat, scalar_first=True))
+    def object_poses(self) -> dict[str, Array]:
+        """The true pose (4, 4) of each object that is on the table."""
+        return {name: body.robot_from_object for name, body in self.objects.items() if body.is_present}
 
-    @property
-    def is_touching(self) -> bool:
-        """Whether the object, or any part of the arm, is in contact with an obstacle."""
-        return bool(self._is_obstacle[self.data.contact.geom].any())
+    def note_mishaps(self) -> None:
+        """Record the present contacts, and any object that has toppled or is over the table's edge."""
+        geoms = self.data.contact.geom
+        is_moving = self._is_object[geoms] | self._is_arm[geoms]
+        self.has_touched |= bool(self._is_obstacle[geoms].any())
+        for pair in self.model.geom_bodyid[geoms[is_moving.all(axis=1)]].tolist():
+            names = {self._names[body] for body in pair if body in self._names}
+            for name in names:
+                self.objects[name].touched |= names - {name}
+            if len(names) == 1:
+                (self.last_pushed,) = names
+                self.objects[self.last_pushed].was_pushed = True
+        for body in self.objects.values():
+            body.note_mishaps(self._table_top)
 
-    @property
-    def is_off_table(self) -> bool:
-        """Whether the object's centre of mass is beyond the table's edge."""
-        return not (self._table_top.is_empty or shapely.contains_xy(self._table_top, *self._object.xipos[:2]))
+    def forget_mishaps(self) -> None:
+        """Begin a new record of contacts, toppling and falling."""
+        self.has_touched = False
+        for body in self.objects.values():
+            body.forget_mishaps()
 
     def stage(self, setup: TrialSetup) -> None:
-        """Set the physical parameters, and put the object and the arm in place, at rest."""
+        """Set the physical parameters, and put the objects and the arm in place, at rest."""
         model = self.model
-        body = model.body("object")
-        body.inertia[:] *= setup.mass / body.mass[0]
-        body.mass[0] = setup.mass
-        body.ipos[:2] = setup.com
+        placements = {self._first_name: Placement(setup.pose, setup.com, setup.mass), **setup.others}
+        for name, placement in placements.items():
+            self.objects[name].set_mass(placement)
         model.geom_friction[self._geoms_of("table"), _SLIDING] = setup.table_friction
         model.geom_friction[self._is_pusher, _SLIDING] = setup.rod_friction
         model.dof_armature[:] = self._armature
-        model.joint("object").frictionloss[_YAW] = setup.flaws.turn_friction
+        model.joint(body_name(0)).frictionloss[_YAW] = setup.flaws.turn_friction
         model.dof_frictionloss[_ARM] = setup.flaws.joint_friction * self._joint_friction
         self._table = table = setup.flaws.table(self._cell.table_height)
-        slope_x, slope_y = table.slope
-        tilt, _ = Rotation.align_vectors((-slope_x, -slope_y, 1.0), (0.0, 0.0, 1.0))
         model.body("table").pos[:] = (*MIDDLE, table.height)
-        model.body("table").quat[:] = tilt.as_quat(scalar_first=True)
+        model.body("table").quat[:] = tilt_of(table).as_quat(scalar_first=True)
         mujoco.mj_setConst(model, mujoco.MjData(model))
 
         data = self.data
-        x, y, yaw = setup.pose
+        for name in self.objects:
+            self._put(name, placements[name].pose if name in placements else None)
+        self.forget_mishaps()
+        self.last_pushed = self._first_name
         tip_x, tip_y, tip_z = setup.tip
-        orientation = (tilt * Rotation.from_euler("z", yaw)).as_quat(scalar_first=True)
-        data.joint("object").qpos[:] = (x, y, table.height_at(np.array([x, y])), *orientation)
         data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.pusher.length)
         data.qvel[:] = 0.0
         self._props = setup.flaws.props
@@ -230,19 +245,37 @@ class CellPhysics:
         self._extra_weight = setup.flaws.extra_mass * model.opt.gravity
         self.shove_pusher((0.0, 0.0, 0.0))
         self._tension = setup.flaws.cable * setup.table_friction * setup.mass * -model.opt.gravity[2]
-        self._object.xfrc_applied[:] = 0.0
+        self._first.state.xfrc_applied[:] = 0.0
         self._force_bias = setup.flaws.force_bias
         headings, phases = np.random.default_rng(setup.seed).uniform(0, math.tau, (2, 3))
         self._bias_waves = np.column_stack([polar(math.tau / _BIAS_WAVELENGTH, headings), phases])
         mujoco.mj_forward(model, data)
 
+    def put(self, name: str, pose: Pose | None) -> None:
+        """Stand an object at this pose at once, or take it away if that is None."""
+        self._put(name, pose)
+        mujoco.mj_forward(self.model, self.data)
+
+    def _put(self, name: str, pose: Pose | None) -> None:
+        table = self._table
+        if pose is not None:
+            self.objects[name].put(pose, table)
+        else:
+            depth = 0.0 if self._table_top.is_empty else FLOOR_DEPTH
+            self.objects[name].take_away(TablePlane(table.height - depth, table.slope))
+
+    def slide_objects(self, seconds: float) -> None:
+        """Go on for `seconds` sliding the objects that a person is moving."""
+        for body in self.objects.values():
+            body.slide(seconds, self._table)
+
     def step(self) -> None:
         """Advance the simulator by one of its steps."""
         if self._tension:
-            end = self._object.xpos + self._object.xmat.reshape(3, 3) @ self._cable_end
+            end = self._first.state.xpos + self._first.state.xmat.reshape(3, 3) @ self._cable_end
             way = CABLE_ANCHOR - end[:2]
             pull = np.append(self._tension * way / length(way), 0.0)
-            self._object.xfrc_applied[:] = (*pull, *np.cross(end - self._object.xipos, pull))
+            self._first.state.xfrc_applied[:] = (*pull, *np.cross(end - self._first.state.xipos, pull))
         self.simulator.step()
 
     def lower_props(self, elapsed: float, seconds: float) -> None:
@@ -259,9 +292,9 @@ class CellPhysics:
         self.data.mocap_pos[self.model.body(prop.name).mocapid] = self.prop_places[prop.name] = place
 
     def _has_room_for(self, prop: Prop) -> bool:
-        """Whether the prop would be clear of the arm and the object, at the top of its way down and at the bottom."""
+        """Whether the prop would be clear of the arm and the objects, at the top of its way down and at the bottom."""
         (geom,) = np.flatnonzero(self._geoms_of(prop.name))
-        others = np.flatnonzero(self._is_arm | self._geoms_of("object"))
+        others = np.flatnonzero(self._is_arm | self._is_object)
         trial = mujoco.MjData(self.model)
         trial.qpos[:] = self.data.qpos
         for lift in (0.0, LOWERING_HEIGHT):

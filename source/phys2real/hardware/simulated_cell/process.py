@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Mapping
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
@@ -9,15 +10,16 @@ import numpy as np
 
 from phys2real.core.errors import InputError
 from phys2real.core.processes import inherited_pipes
-from phys2real.geometry.transforms import yaw_of
+from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.messages import SimulatorProgress
-from phys2real.hardware.simulated_cell.faults import Fault
+from phys2real.hardware.simulated_cell.faults import NUDGE_ANGLE, NUDGE_DISTANCE, ActiveFault, Fault
 from phys2real.hardware.simulated_cell.franka_protocol import CARTESIAN_REFLEX, KEEP_ALIVE_SECONDS, FrankaProtocolServer
+from phys2real.hardware.simulated_cell.objects import SolidObject
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.sensors import FRAME_SECONDS, CameraFeed, SimulatedMocap
-from phys2real.hardware.simulated_cell.setups import CellTruth, TrialSetup
-from phys2real.objects.model import USD_FILE, PushObject, read_colliders, require_usd
+from phys2real.hardware.simulated_cell.setups import CellTruth, ForgetMishaps, Interference, TrialSetup
+from phys2real.perception.observations import MIDDLE
 
 STEP = 0.001
 """The physics and the protocol advance in steps this long [s]."""
@@ -40,14 +42,13 @@ class CellSimulation:
 
     Args:
         cell: The cell as it really is.
-        obj: The object on the table.
-        object_folder: The object's folder, which holds its colliders.
+        on_table: The folder of each object on the table, by name.
     """
 
-    def __init__(self, cell: Cell, obj: PushObject, object_folder: Path) -> None:
-        require_usd(object_folder)
+    def __init__(self, cell: Cell, on_table: Mapping[str, Path]) -> None:
+        objects = {name: SolidObject.load(folder) for name, folder in on_table.items()}
         self._cell = cell
-        self._physics = CellPhysics(cell, obj, read_colliders(object_folder / USD_FILE))
+        self._physics = CellPhysics(cell, objects)
         # The protocol's port is fixed, so cells that run at once each take their own loopback address.
         high, low = divmod(os.getpid() % 65536, 256)
         addresses = [f"127.{net}.{high}.{low}" for net in range(100, 120)]
@@ -57,7 +58,7 @@ class CellSimulation:
         if cell.has_depth_camera:
             self.tracker = CameraFeed(self.server.hostname)
         else:
-            self.tracker = SimulatedMocap(self.server.hostname, obj)
+            self.tracker = SimulatedMocap(self.server.hostname, {name: solid.obj for name, solid in objects.items()})
         self._steps = 0
         self._lost_states = 0
 
@@ -81,23 +82,35 @@ class CellSimulation:
         self._is_paused = setup.is_paused
         self._travel = 0.0
         self._moved_at = 0.0
-        self._has_touched = False
-        self._has_fallen = False
         self._moving_seconds = 0.0
         self._planned_fault = setup.fault
-        self._fault: Fault | None = None
+        self._fault = ActiveFault()
         self._fault_at: float | None = None
+        self._interferences: list[Interference] = []
+        *_, last = self._physics.objects
+        if setup.flaws.take_at is not None:
+            self._interferences.append(Interference(last, None, setup.flaws.take_at))
+        self._nudge_at = setup.flaws.nudge_at
 
     def truth(self) -> CellTruth:
         """The present ground truth."""
-        robot_from_object = self._physics.robot_from_object
-        x, y = robot_from_object[:2, 3].tolist()
-        tip_x, tip_y, tip_z = self._tip.tolist()
-        pose = (x, y, yaw_of(robot_from_object))
-        tip = (tip_x, tip_y, tip_z)
-        return CellTruth(
-            pose, tip, self.server.motions, self._fault_at, self._moved_at, self._has_touched, self._has_fallen
-        )
+        physics = self._physics
+        objects = {name: body.truth() for name, body in physics.objects.items()}
+        x, y, z = self._tip.tolist()
+        motions = self.server.motions
+        return CellTruth(objects, (x, y, z), motions, self._fault_at, self._moved_at, physics.has_touched, self.clock)
+
+    def forget_mishaps(self) -> None:
+        """Begin a new record of contacts, toppling and falling."""
+        self._physics.forget_mishaps()
+
+    def interfere(self, interference: Interference) -> None:
+        """Move an object or take it away: at once, or when the arm has moved for as long as is asked."""
+        name, pose, after = interference
+        if after > 0:
+            self._interferences.append(Interference(name, pose, self._moving_seconds + after))
+        else:
+            self._put(name, pose)
 
     def step(self) -> None:
         """Advance by `STEP`, and wait for the client's command if one is in control."""
@@ -110,11 +123,12 @@ class CellSimulation:
             server.trip(CARTESIAN_REFLEX)
         self._steps += 1
         if self._steps % round(FRAME_SECONDS / STEP) == 0:
-            self._has_touched |= physics.is_touching
-            self._has_fallen |= physics.is_off_table
+            physics.note_mishaps()
             if server.is_moving:
                 self._moving_seconds += FRAME_SECONDS
                 physics.lower_props(self._moving_seconds, FRAME_SECONDS)
+                self._begin_interferences()
+            physics.slide_objects(FRAME_SECONDS)
             self._follow_pusher()
             self._update_fault()
             self.tracker.send(self.clock, physics, self._fault, is_pushing=self._travel > FAULT_TRAVEL)
@@ -130,6 +144,25 @@ class CellSimulation:
             self.server.send_state()
         self.server.await_command()
 
+    def _put(self, name: str, pose: Pose | None) -> None:
+        self._physics.put(name, pose)
+        if pose is not None:
+            self.tracker.forget_past(self._physics)
+
+    def _begin_interferences(self) -> None:
+        objects = self._physics.objects
+        if self._nudge_at is not None and self._nudge_at <= self._moving_seconds:
+            self._nudge_at = None
+            *_, body = objects.values()
+            if body.is_present:
+                body.begin_sliding(_nudged(body.pose))
+        for due in [each for each in self._interferences if each.after <= self._moving_seconds]:
+            self._interferences.remove(due)
+            if due.pose is not None and objects[due.name].is_present:
+                objects[due.name].begin_sliding(due.pose)
+            else:
+                self._put(due.name, due.pose)
+
     def _follow_pusher(self) -> None:
         before = self._tip
         self._tip = self._physics.tip
@@ -140,7 +173,7 @@ class CellSimulation:
             self._travel += math.dist(before[:2], self._tip[:2])
 
     def _update_fault(self) -> None:
-        if self._fault is None and self._planned_fault is not None and self._travel > FAULT_TRAVEL:
+        if self._fault.kind is None and self._planned_fault is not None and self._travel > FAULT_TRAVEL:
             self._plant(self._planned_fault)
         if self._fault_at is not None and self.clock > self._fault_at + SHOVE_SECONDS:
             self._physics.shove_pusher((0.0, 0.0, 0.0))
@@ -150,6 +183,8 @@ class CellSimulation:
         if fault == "force":
             below_a_reflex = (self._cell.limits.force + self._cell.collision.force) / 2
             self._physics.shove_pusher((0.0, 0.0, below_a_reflex))
+        elif fault == "removed":
+            self._put(self._physics.last_pushed, None)
         elif fault == "jam":
             self._physics.jam_joints()
         elif fault == "dropout":
@@ -159,8 +194,14 @@ class CellSimulation:
             self.server.trip(CARTESIAN_REFLEX)
         elif fault == "button":
             self.server.trip(None)
-        self._fault = fault
+        self._fault = ActiveFault(fault, self._physics.last_pushed)
         self._fault_at = self.clock
+
+
+def _nudged(pose: Pose) -> Pose:
+    x, y, yaw = pose
+    heading = math.atan2(MIDDLE[1] - y, MIDDLE[0] - x)
+    return x + NUDGE_DISTANCE * math.cos(heading), y + NUDGE_DISTANCE * math.sin(heading), yaw + NUDGE_ANGLE
 
 
 def serve(requests: Connection, ticks: Connection) -> None:
@@ -170,9 +211,9 @@ def serve(requests: Connection, ticks: Connection) -> None:
         requests: The connection to a `SimulatedCell`.
         ticks: The arm's process sends the seconds to advance by on this. If it is closed, the cell runs freely.
     """
-    cell, obj, object_folder, setup = requests.recv()
+    cell, on_table, setup = requests.recv()
     try:
-        simulation = CellSimulation(cell, obj, object_folder)
+        simulation = CellSimulation(cell, on_table)
     except InputError as error:
         requests.send(error)
         return
@@ -212,10 +253,14 @@ def _idle(simulation: CellSimulation, is_lock_step: bool) -> None:
 
 
 def _serve_request(simulation: CellSimulation, pipe: Connection) -> None:
-    """A request is a `TrialSetup`, or None to only ask for the truth."""
-    setup = pipe.recv()
-    if setup is not None:
-        simulation.stage(setup)
+    """Every request is answered with the truth. None asks for nothing more."""
+    match pipe.recv():
+        case TrialSetup() as setup:
+            simulation.stage(setup)
+        case Interference() as interference:
+            simulation.interfere(interference)
+        case ForgetMishaps():
+            simulation.forget_mishaps()
     pipe.send(simulation.truth())
 
 

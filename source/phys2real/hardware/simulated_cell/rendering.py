@@ -7,9 +7,10 @@ with the seed.
 `SimulatedCamera` runs the renderer in the tracker's process, on the states that the simulator sends.
 """
 
+import itertools
 import math
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -58,7 +59,8 @@ _SPARE = 96
 _WAVES = 12
 LOOK_ALIKE_POSE = (0.68, -0.27, 1.0)
 """Where a planted look-alike lies. It is only drawn, and nothing collides with it."""
-OBJECT_COLOUR = (0.75, 0.4, 0.2)
+OBJECT_COLOURS = ((0.75, 0.4, 0.2), (0.25, 0.45, 0.7), (0.35, 0.6, 0.3), (0.7, 0.65, 0.25))
+"""The objects take these colours in turn."""
 OBJECT_CONTRAST = 0.3
 OBSTACLE_COLOUR = (0.4, 0.45, 0.55)
 
@@ -212,20 +214,20 @@ def true_camera_pose(flaws: Flaws) -> Array:
 
 
 class SnapshotRenderer:
-    """Renders `Snapshot`s of a cell, whose object has its mesh in `object_folder`."""
+    """Renders `Snapshot`s of a cell, whose objects have their meshes in the folders that `on_table` names."""
 
-    def __init__(self, cell: Cell, object_folder: Path) -> None:
+    def __init__(self, cell: Cell, on_table: Mapping[str, Path]) -> None:
         self._table_height = cell.table_height
         self._table_top = cell.table or USUAL_TABLE
         self._arm = ArmBodies(cell.pusher)
-        self._mesh = require_mesh(object_folder)
+        self._meshes = {name: require_mesh(folder) for name, folder in on_table.items()}
         self._hand = RenderedBody(trimesh.creation.icosphere(2).apply_scale((0.16, 0.16, 0.025)), (0.9, 0.7, 0.6))
         self._props = {
             name: RenderedBody(trimesh.convex.convex_hull(each), OBSTACLE_COLOUR) for name, each in PROP_CORNERS.items()
         }
-        on_table = transform((0, 0, cell.table_height))
+        table_frame = transform((0, 0, cell.table_height))
         self._obstacles = [
-            Placed(RenderedBody(extrude(shapely.Polygon(each.polygon), each.top), OBSTACLE_COLOUR), on_table)
+            Placed(RenderedBody(extrude(shapely.Polygon(each.polygon), each.top), OBSTACLE_COLOUR), table_frame)
             for each in cell.obstacles
         ]
         self._setting: tuple[int, Flaws] | None = None
@@ -234,23 +236,31 @@ class SnapshotRenderer:
     def render(self, snapshot: Snapshot) -> DepthFrame:
         """The frame that the camera delivers."""
         flaws = snapshot.flaws
-        if self._last is not None and (flaws.frozen or snapshot.fault in ("frozen", "stutter")):
+        if self._last is not None and (flaws.frozen or snapshot.fault.kind in ("frozen", "stutter")):
             return replace(self._last, time=snapshot.time)
         if self._setting != (snapshot.seed, flaws):
             self._setting = snapshot.seed, flaws
             table = flaws.table(self._table_height)
             self._renderer = DepthRenderer(true_camera_pose(flaws), table, snapshot.seed, self._table_top)
-            self._object = RenderedBody(self._mesh, OBJECT_COLOUR, OBJECT_CONTRAST * (not flaws.plain), flaws.shiny)
-        robot_from_object = np.array(snapshot.robot_from_object)
-        places = [robot_from_object, planar_transform(LOOK_ALIKE_POSE, self._table_height)][: flaws.copies]
-        bodies = self._arm.at(np.array(snapshot.joints)) + [Placed(self._object, place) for place in places]
+            self._objects = {
+                name: RenderedBody(mesh, colour, OBJECT_CONTRAST * (not flaws.plain), flaws.shiny)
+                for (name, mesh), colour in zip(self._meshes.items(), itertools.cycle(OBJECT_COLOURS))
+            }
+        poses = {name: np.array(pose) for name, pose in snapshot.objects.items()}
+        bodies = self._arm.at(np.array(snapshot.joints))
+        if flaws.copies:
+            bodies += [Placed(self._objects[name], pose) for name, pose in poses.items()]
+        if flaws.copies > 1:
+            first, *_ = self._objects.values()
+            bodies.append(Placed(first, planar_transform(LOOK_ALIKE_POSE, self._table_height)))
         bodies += self._obstacles
         bodies += [Placed(self._props[name], transform(place)) for name, place in snapshot.props.items()]
-        if snapshot.fault == "untracked":
-            over = robot_from_object[:3, 3] + (0.06, 0.0, self._mesh.bounds[1, 2] + 0.04)
+        fault, name = snapshot.fault
+        if fault == "untracked" and name in poses:
+            over = poses[name][:3, 3] + (0.06, 0.0, self._meshes[name].bounds[1, 2] + 0.04)
             bodies.append(Placed(self._hand, transform(over)))
         frame = self._renderer.render(bodies, snapshot.time)
-        self._last = replace(frame, depth=frame.depth * (0.0 if snapshot.fault == "nan" else flaws.depth_scale))
+        self._last = replace(frame, depth=frame.depth * (0.0 if fault == "nan" else flaws.depth_scale))
         return self._last
 
 
@@ -260,11 +270,11 @@ class SimulatedCamera:
     Args:
         address: The loopback address and the UDP port to listen on.
         cell: The cell as it really is.
-        object_folder: The folder of the object on the table.
+        on_table: The folder of each object on the table, by name.
     """
 
-    def __init__(self, address: tuple[str, int], cell: Cell, object_folder: Path) -> None:
-        self._renderer = SnapshotRenderer(cell, object_folder)
+    def __init__(self, address: tuple[str, int], cell: Cell, on_table: Mapping[str, Path]) -> None:
+        self._renderer = SnapshotRenderer(cell, on_table)
         self._socket = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
         self._socket.setblocking(False)
         self._socket.bind(address)

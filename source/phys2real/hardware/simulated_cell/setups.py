@@ -1,7 +1,10 @@
 """How the simulated cell is set up for a trial or a calibration touch, and the ground truth that it reports."""
 
+import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 import shapely
@@ -29,6 +32,10 @@ START_GAP = 0.04
 """Before a trial, the pusher waits this far from the object [m]."""
 START_HEIGHT = 0.03
 """Before a trial, the pusher's tip waits this far above the table [m]."""
+MAX_OBJECTS = 16
+"""The simulated table holds at most this many objects."""
+MAX_OVERLAP = 0.002
+"""Two objects that are to start in touch may overlap by this much [m]."""
 _PARAMETER_FLAWS = {"table_friction", "rod_friction", "position_noise", "yaw_noise", "pose_latency"}
 
 
@@ -44,9 +51,32 @@ def true_calibration(cell: Cell, obj: PushObject | None) -> Calibration:
     return make_calibration(cell, obj, ROBOT_FROM_TRACKER, object_from_marker(obj), simulated=True)
 
 
+class Placement(NamedTuple):
+    """An object's pose, its centre of mass in its own frame [m], and its mass [kg]."""
+
+    pose: Pose
+    com: Point
+    mass: float
+
+
+class Interference(NamedTuple):
+    """A person moves an object to `pose`, or takes it away if that is None, once the arm has moved for `after` [s]."""
+
+    name: str
+    pose: Pose | None
+    after: float
+
+
+class ForgetMishaps:
+    """Asks the simulated cell to begin a new record of contacts, toppling and falling."""
+
+
 @dataclass(frozen=True)
 class TrialSetup:
-    """Where an operator would put the object and the pusher by hand, and the physical parameters."""
+    """Where an operator would put the objects and the pusher by hand, and the physical parameters.
+
+    `pose`, `com` and `mass` are those of the cell's first object. So are the flaws that concern one object.
+    """
 
     pose: Pose
     tip: Vector3
@@ -63,13 +93,31 @@ class TrialSetup:
     flaws: Flaws = field(default_factory=Flaws)
     is_paused: bool = False
     """Whether the arm sends no states, as an FR3 does while it is guided in Programming mode."""
+    others: Mapping[str, Placement] = field(default_factory=dict)
+    """The cell's other objects, by name. One that is left out is not on the table."""
+
+
+@dataclass(frozen=True)
+class ObjectTruth:
+    """The ground truth of one object. Its mishaps count from the cell's setup, or from `forget_mishaps`."""
+
+    pose: Pose
+    is_present: bool = True
+    """False once it has been taken away."""
+    touched: frozenset[str] = frozenset()
+    """The other objects that it has been in contact with."""
+    was_pushed: bool = False
+    """Whether any part of the arm has been in contact with it."""
+    has_toppled: bool = False
+    has_fallen: bool = False
+    """Whether its centre of mass has been beyond the table's edge."""
 
 
 @dataclass(frozen=True)
 class CellTruth:
     """The ground truth of the simulated cell. Times are on the arm's clock."""
 
-    pose: Pose
+    objects: Mapping[str, ObjectTruth]
     tip: Vector3
     motions: int
     """How often a client has taken control."""
@@ -78,9 +126,24 @@ class CellTruth:
     moved_at: float
     """When the pusher last moved faster than 1 cm/s."""
     has_touched: bool = False
-    """Whether the object or the arm has been in contact with an obstacle since the cell was set up."""
-    has_fallen: bool = False
-    """Whether the object's centre of mass has been beyond the table's edge since then."""
+    """Whether an object or the arm has been in contact with an obstacle, since the setup or `forget_mishaps`."""
+    clock: float = 0.0
+    """The simulated time [s]."""
+
+    @property
+    def poses(self) -> dict[str, Pose]:
+        """The pose of each object that is on the table."""
+        return {name: each.pose for name, each in self.objects.items() if each.is_present}
+
+    @property
+    def pose(self) -> Pose:
+        """The pose of the cell's first object."""
+        return next(iter(self.objects.values())).pose
+
+    @property
+    def has_fallen(self) -> bool:
+        """Whether any object has gone over the table's edge."""
+        return any(each.has_fallen for each in self.objects.values())
 
 
 def standard_setup(
@@ -132,6 +195,54 @@ def standard_setup(
         flaws=flaws,
     )
     return replace(drawn, **flaws.model_dump(include=_PARAMETER_FLAWS, exclude_none=True))
+
+
+def table_setup(
+    cell: Cell,
+    objects: Mapping[str, PushObject],
+    starts: Mapping[str, Pose],
+    seed: int,
+    flaws: Flaws | None = None,
+    number: int = 1,
+) -> TrialSetup:
+    """A table of one or more objects, each with a drawn mass and centre of mass. The pusher waits above and behind them.
+
+    Args:
+        cell: The cell.
+        objects: The objects by name, in the order in which the cell was built with them.
+        starts: The pose of each.
+        seed: With `number`, it decides all that is drawn.
+        flaws: These override what is given or drawn.
+        number: The trial's number, from 1.
+    """
+    first, *others = objects
+    setup = standard_setup(cell, objects[first], starts[first], None, number, seed, flaws)
+    poses = {**starts, first: setup.pose}
+    outlines = {name: shapely.Polygon(to_base_frame(obj.outline, poses[name])) for name, obj in objects.items()}
+    _require_apart(outlines)
+    tallest = max(objects.values(), key=lambda obj: obj.height)
+    x, y = _resting_place(cell, shapely.union_all(list(outlines.values())))
+    tip = _onto_true_table((x, y, cell.overhead_height(tallest, cell.obstacles)), setup.flaws)
+
+    random = np.random.default_rng([seed, number, len(objects)])
+    placements = {}
+    for name in others:
+        mass = objects[name].mass * random.uniform(*Randomisation().mass_scale)
+        placements[name] = Placement(starts[name], _draw_com(objects[name], random), mass)
+    return replace(setup, tip=tip, others=placements)
+
+
+def _resting_place(cell: Cell, occupied: shapely.Geometry) -> Point:
+    """A place at the workspace's near edge, from which the pusher hides nothing from the simulated camera."""
+    inside = cell.workspace.region.buffer(-START_GAP / 2)
+    lines = (shapely.shortest_line(inside, shapely.Point(0.2, y)) for y in (0.0, -0.05, 0.05, -0.1, 0.1))
+    return max((line.coords[0] for line in lines), key=lambda place: occupied.distance(shapely.Point(place)))
+
+
+def _require_apart(outlines: Mapping[str, shapely.Polygon]) -> None:
+    for (name, outline), (other_name, other) in itertools.combinations(outlines.items(), 2):
+        if outline.buffer(-MAX_OVERLAP).intersects(other):
+            raise InputError(f"{name!r} and {other_name!r} would overlap on the simulated table. Move them apart.")
 
 
 def _onto_true_table(tip: Vector3, flaws: Flaws) -> Vector3:
