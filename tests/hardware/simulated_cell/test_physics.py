@@ -26,10 +26,10 @@ def block(name, side=0.06, height=0.03):
 
 
 def run(scene, seconds):
+    scene.jam_joints()
     for _ in range(round(seconds / 0.01)):
         scene.slide_objects(0.01)
-        for _ in range(10):
-            scene.step()
+        mujoco.mj_step(scene.model, scene.data, 10)
         scene.note_mishaps()
     return {name: body.truth() for name, body in scene.objects.items()}
 

@@ -72,7 +72,8 @@ class SimulatedCell:
         middle = (cell.workspace.inner + cell.workspace.outer) / 2
         setup = standard_setup(cell, obj, start=(middle, 0.0, 0.0), com=None, number=1, seed=0)
         host, (address, port) = self._call((cell, dict(on_table), setup))
-        return host, UdpSettings(address=address, port=port)
+        ids = {name: index for index, name in enumerate(on_table)} if len(on_table) > 1 else {}
+        return host, UdpSettings(address=address, port=port, ids=ids)
 
     def stage(self, setup: TrialSetup) -> None:
         """Put the objects and the pusher in place at once. Between two calls, nothing is put back."""

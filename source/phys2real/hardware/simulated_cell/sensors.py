@@ -43,7 +43,7 @@ def free_port(address: str) -> tuple[str, int]:
 
 
 class SimulatedMocap:
-    """A motion-capture system that tracks a marker on each object.
+    """A motion-capture system that tracks a marker on each object. A marker's id is its object's place in the list.
 
     Args:
         address: A loopback address. The messages go to `destination`, a free port there.
@@ -105,7 +105,8 @@ class SimulatedMocap:
                 self._marker_pose(name, pose, fault.of(name) if name in present else "untracked")
                 for name, pose in zip(self._object_from_marker, measured, strict=True)
             ]
-            self._frames.append(list(map(self._message, self._object_from_marker, markers)))
+            messages = ({"frame": self._frame, "id": index, **marker} for index, marker in enumerate(markers))
+            self._frames.append([json.dumps(message).encode() for message in messages])
         if fault.kind != "silence":
             for packet in self._frames[-1]:
                 self._socket.sendto(packet, self.destination)
@@ -114,10 +115,6 @@ class SimulatedMocap:
         for index, name in enumerate(self._object_from_marker):
             if name in poses:
                 self._true_poses[index] = _as_coordinates(poses[name])
-
-    def _message(self, name: str, marker: dict[str, list[float] | None]) -> bytes:
-        named = {"name": name} if len(self._object_from_marker) > 1 else {}
-        return json.dumps({"frame": self._frame, **named, **marker}).encode()
 
     def _marker_pose(self, name: str, measured: Array, fault: Fault | None) -> dict[str, list[float] | None]:
         """The message's fields for an object that was measured at these coordinates (6,)."""

@@ -205,7 +205,7 @@ def table_setup(
     flaws: Flaws | None = None,
     number: int = 1,
 ) -> TrialSetup:
-    """A table of one or more objects, each with a drawn mass and centre of mass. The pusher waits above and behind them.
+    """A table of objects, each with a drawn mass and centre of mass. The pusher waits above and behind them.
 
     Args:
         cell: The cell.
