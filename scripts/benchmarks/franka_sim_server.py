@@ -27,7 +27,7 @@ class SceneWithObject(MujocoFrankaSim):
 
     def initialize_simulation(self) -> None:
         super().initialize_simulation()
-        self.model.body_gravcomp[self.model.body("object").id] = 0.0  # franka-sim floats every body
+        self.model.body_gravcomp[self.model.body("object0_").id] = 0.0  # franka-sim floats every body
         self.data.qpos[:] = self.model.qpos0
         self.data.qvel[:] = 0.0
         self.data.qpos[self.arm_qpos_adr] = self._joints
@@ -48,7 +48,7 @@ def track(simulation: SceneWithObject, host: str, port: int) -> None:
     for frame in itertools.count():
         time.sleep(0.01)
         if simulation.running:
-            x, y, z, qw, qx, qy, qz = simulation.data.joint("object").qpos.tolist()
+            x, y, z, qw, qx, qy, qz = simulation.data.joint("object0_").qpos.tolist()
             message = {"frame": frame, "position": [x, y, z], "quaternion": [qx, qy, qz, qw]}
             sender.sendto(json.dumps(message).encode(), (host, port))
 

@@ -69,7 +69,7 @@ def test_a_thread_that_cannot_hear_ctrl_c_may_not_deploy():
 @pytest.mark.slow
 def test_on_hardware_nothing_moves_in_a_dry_run_or_unarmed(capfd, refusal, monkeypatch, cell, tblock, hardware_files):
     with start_simulator() as simulator:
-        host, tracker = simulator.build(cell, tblock, find_object("tblock"))
+        host, tracker = simulator.build(cell, {"tblock": find_object("tblock")})
         simulator.pace.close()  # so that the cell runs by the wall clock, as an arm does
         command = ["deploy", "tblock", "--robot", host]
         hardware_files("port = .*", f"port = {tracker.port}")

@@ -37,7 +37,7 @@ def test_an_arm_in_a_reflex_refuses_a_new_connection_and_the_remedy_is_given(cel
     run = controller.run
     with start_simulator() as simulator:
         with start_arm(simulator.pace) as arm:
-            host, tracker = simulator.build(cell, run.obj, run.object_folder)
+            host, tracker = simulator.build(cell, {run.obj.name: run.object_folder})
             cell = cell.model_copy(update={"tracker": tracker})
             request = Connect(host, cell, {"tblock": thin(run.obj)}, true_calibration(cell, run.obj))
             arm.connect(request)

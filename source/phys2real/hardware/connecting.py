@@ -16,7 +16,7 @@ from phys2real.hardware.cell import Cell, read_cell
 from phys2real.hardware.messages import Connect
 from phys2real.hardware.simulated_cell.client import SimulatedCell, example_cell, start_simulator
 from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.objects.model import PushObject, load_object
+from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.cell_layout import DepthSettings, UdpSettings
@@ -106,7 +106,7 @@ def open_cell(
             assert object_folder is not None
             simulator = stack.enter_context(start_simulator())
             arm = stack.enter_context(start_arm(simulator.pace))
-            host, feed = simulator.build(true_cell, load_object(object_folder), object_folder)
+            host, feed = simulator.build(true_cell, {object_folder.name: object_folder})
             if not cell.has_depth_camera:
                 cell = cell.model_copy(update={"tracker": feed})
         else:
@@ -135,7 +135,7 @@ def _depth_tracker(
         assert isinstance(cell.tracker, DepthSettings)
         camera = partial(open_camera, cell.tracker)
     else:
-        camera = partial(SimulatedCamera, (feed.address, feed.port), cell, on_table)
+        camera = partial(SimulatedCamera, (feed.address, feed.port), cell, {on_table.name: on_table})
     calibrated = None
     if calibration is not None:
         calibrated = CalibratedCamera(np.array(calibration.robot_from_tracker), calibration.table_plane, cell.pusher)

@@ -29,7 +29,7 @@ def push(arm, folder, policy, seconds):
 
 
 def connect(arm, simulator, cell, tblock):
-    host, tracker = simulator.build(cell, tblock, find_object("tblock"))
+    host, tracker = simulator.build(cell, {"tblock": find_object("tblock")})
     cell = cell.model_copy(update={"tracker": tracker})
     arm.connect(Connect(host, cell, {"tblock": thin(tblock)}, true_calibration(cell, tblock)))
     return host
@@ -75,7 +75,7 @@ def test_the_hand_must_be_closed_and_control_starts_though_desk_has_rounded_its_
 )
 def test_desk_and_the_cell_file_must_agree_about_the_hand(tblock, on_the_arm, in_the_file, remedy):
     with start_simulator() as simulator:
-        host, _ = simulator.build(on_the_arm, tblock, find_object("tblock"))
+        host, _ = simulator.build(on_the_arm, {"tblock": find_object("tblock")})
         with pytest.raises(InputError, match=remedy):
             FrankaDriver(host, in_the_file, use_control_core=False)
 

@@ -194,7 +194,7 @@ def test_on_hardware_nothing_moves_without_a_camera_an_approval_or_arming(
     text = EXAMPLE_CELL.read_text().replace("realtime = true", "realtime = false")
     Path("cell.toml").write_text(text)
     with start_simulator() as director:
-        host, _ = director.build(camera_cell, tblock, find_object("tblock"))
+        host, _ = director.build(camera_cell, {"tblock": find_object("tblock")})
         director.pace.close()  # so that the cell runs by the wall clock, as an arm does
         director.stage(replace(STAGING, tip=(0.5, -0.05, 0.06)))
         with pytest.raises(InputError, match="Cannot start a RealSense"):
