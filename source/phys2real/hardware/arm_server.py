@@ -75,8 +75,7 @@ class ArmServer:
         # A camera's threads start first, or they would inherit the real-time priority that the driver gives this one.
         self._camera: DepthTracker | None = None
         if request.depth_tracker is not None:
-            only = next(iter(request.objects), "object")
-            self._camera = DepthTracker(request.depth_tracker, in_lock_step=self.is_simulated, name=only)
+            self._camera = DepthTracker(request.depth_tracker, in_lock_step=self.is_simulated)
         self.tracker: Tracker = self._camera or open_tracker(self.cell.tracker, list(request.objects))
         connect = partial(open_driver, request.host, self.cell, not self.is_simulated)
         self.driver = cast(ArmDriver, WatchedDriver(connect, watchdog))

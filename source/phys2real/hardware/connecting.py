@@ -5,12 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from phys2real.core.errors import InputError
-from phys2real.geometry.arrays import Point
 from phys2real.hardware.arm_client import ArmClient, require_franka_extra, start_arm
 from phys2real.hardware.cell import Cell, read_cell
 from phys2real.hardware.messages import Connect
@@ -20,10 +19,9 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.cell_layout import DepthSettings, UdpSettings
-from phys2real.perception.depth.client import OpenCamera
+from phys2real.perception.depth.client import OpenCamera, WantedObject
 
 if TYPE_CHECKING:  # only a depth camera needs their libraries
-    from phys2real.perception.depth.surface import SurfaceModel
     from phys2real.perception.frames import DepthCamera
 
 type TrackerChoice = Literal["depth"]
@@ -66,15 +64,6 @@ def beside_cell_file(cell_file: Path | None, name: str) -> Path:
     return (cell_file or CELL_FILE).with_name(name)
 
 
-class TrackedObject(NamedTuple):
-    """What a depth camera is to track."""
-
-    surface: "SurfaceModel | None" = None
-    """The surface of a known object. With None, the camera learns the shape of the object that it sees."""
-    point: Point | None = None
-    """Roughly where the object is in the base frame [m], if there are other things on the table."""
-
-
 @contextmanager
 def open_cell(
     robot: str,
@@ -82,7 +71,7 @@ def open_cell(
     obj: PushObject | None,
     object_folder: Path | None,
     calibration: Calibration | None,
-    tracked: TrackedObject | None = None,
+    tracked: WantedObject | None = None,
     flaws: Flaws | None = None,
 ) -> Iterator[tuple[ArmClient, SimulatedCell | None]]:
     """Connect to a cell without moving anything.
@@ -116,13 +105,18 @@ def open_cell(
             feed = None
         depth_tracker = None
         if cell.has_depth_camera:
-            depth_tracker = _depth_tracker(true_cell, calibration, tracked or TrackedObject(), feed, object_folder)
+            wanted = {"object" if obj is None else obj.name: tracked or WantedObject()}
+            depth_tracker = _depth_tracker(true_cell, calibration, wanted, feed, object_folder)
         arm.connect(Connect(host, cell, {} if obj is None else {obj.name: obj}, calibration, depth_tracker))
         yield arm, simulator
 
 
 def _depth_tracker(
-    cell: Cell, calibration: Calibration | None, tracked: TrackedObject, feed: UdpSettings | None, on_table: Path | None
+    cell: Cell,
+    calibration: Calibration | None,
+    wanted: dict[str, WantedObject],
+    feed: UdpSettings | None,
+    on_table: Path | None,
 ) -> bytes:
     """The pickled request that starts a depth tracker, on the cell's camera or on a simulator's `feed`."""
     from phys2real.hardware.simulated_cell.rendering import SimulatedCamera
@@ -139,7 +133,6 @@ def _depth_tracker(
     calibrated = None
     if calibration is not None:
         calibrated = CalibratedCamera(np.array(calibration.robot_from_tracker), calibration.table_plane, cell.pusher)
-    point = None if tracked.point is None else np.array(tracked.point)
     region = cell.workspace.region.buffer(SEARCH_MARGIN)
-    pipeline = partial(DepthPipeline, calibrated, region, tracked.surface, point, in_lock_step=feed is not None)
+    pipeline = partial(DepthPipeline, calibrated, region, wanted, in_lock_step=feed is not None)
     return pickle.dumps(OpenCamera(camera, pipeline))

@@ -19,7 +19,6 @@ from phys2real.core.reports import REPORT_FILE
 from phys2real.core.terminal import note
 from phys2real.geometry.offsets import describe
 from phys2real.hardware.connecting import (
-    TrackedObject,
     open_cell,
 )
 from phys2real.hardware.deployment_plan import DeploymentPlan, controller_in_cell, with_seen_object
@@ -30,6 +29,7 @@ from phys2real.hardware.session import DeploySession, DryRun, Spectator
 from phys2real.hardware.simulated_cell.client import GroundTruthScorer, SimulatedCell
 from phys2real.hardware.unknown_object import UnknownObject
 from phys2real.objects.model import copy_object
+from phys2real.perception.depth.client import WantedObject
 from phys2real.runs.compatibility import departures
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import is_position_alone
@@ -108,7 +108,7 @@ def carry_out(
 
     cell = plan.deployment.cell
     known = None if plan.is_unknown else plan.run.obj
-    tracked = TrackedObject(plan.surface, options.point)
+    tracked = WantedObject(plan.surface, options.point)
     connection = open_cell(
         options.robot, cell, known, plan.on_table.folder, plan.deployment.calibration, tracked, plan.flaws
     )

@@ -1,15 +1,16 @@
-"""What perception measures besides the object's pose: the table's plane, the object's shape and other things nearby.
+"""What perception measures besides poses: the table's plane, the objects' shapes and the other things nearby.
 
 These values pass to the arm's process, so this module imports no vision library.
 """
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from phys2real.geometry.arrays import Array, Point, Vector3
+from phys2real.geometry.poses import Pose
 from phys2real.geometry.vision import fit_plane, plane_distances
 from phys2real.task.surroundings import Obstacle
 
@@ -55,24 +56,38 @@ class SeenShape(NamedTuple):
 
     outline: tuple[Point, ...]
     """The outline of the surface that has been seen."""
+    footprint: tuple[Point, ...]
+    """A convex polygon around the outline, with room for a rounded back or a handle behind it. Plans use this."""
     envelope: tuple[Point, ...]
-    """A convex polygon around the outline and all the occluded space that may hold more of the object."""
-    height: float = 0.0
+    """A convex polygon around the outline and all the occluded space that may hold more of the object.
+
+    It says where the object may be now. It is no guide to later poses, since it shrinks as soon as the object turns.
+    """
+    height: float
 
 
-class Sighting(NamedTuple):
-    """What a look at the table found of one object."""
+type Presence = Literal["seen", "hidden", "gone", "ambiguous"]
+"""What a look says of an object: it is measured; it may still be in its place; it is not on the table; or it cannot be
+told from another thing."""
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """What a depth camera's look at the table has found out about one object."""
 
     name: str
-    status: str
-    pose: tuple[float, float, float] | None
+    status: Presence
+    pose: Pose | None
+    """Its pose in the base frame; the last known one unless it is seen. None if it has never been found."""
     shape: SeenShape | None
+    """Its shape so far, if it has no mesh."""
     problem: str = ""
+    """Unless it is seen, a sentence for the user with the cause and the remedy."""
 
 
 @dataclass(frozen=True)
 class SeenSurroundings:
-    """What a depth camera has found on the table besides the object, in the base frame [m]."""
+    """What a depth camera has found on the table besides the objects, in the base frame [m]."""
 
     obstacles: tuple[Obstacle, ...]
     """Prisms that contain each other thing in view, and all the space that it occludes."""
@@ -90,4 +105,4 @@ class Disturbance(NamedTuple):
     place: Point
     """Its x and y in the base frame [m]."""
     is_near: bool
-    """Whether it is near enough to the arm or the object to end the trial."""
+    """Whether it is near enough to the arm or an object to end the trial."""

@@ -1,5 +1,6 @@
 """With a key, the depth camera's own picture of an unknown object gives its prior."""
 
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +14,7 @@ from phys2real.hardware.messages import Readiness
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.hardware.unknown_object import UnknownObject
 from phys2real.objects.model import find_object
+from phys2real.perception.depth.client import WantedObject
 from phys2real.perception.depth.pipeline import DepthPipeline
 from phys2real.perception.depth.surface import require_mesh
 
@@ -21,12 +23,13 @@ from phys2real.perception.depth.surface import require_mesh
 def arm():
     """Only what an arm passes on from its camera."""
     studio = Studio()
-    observer = DepthPipeline(studio.camera, REGION, None, None)
+    observer = DepthPipeline(studio.camera, REGION, {"hammer": WantedObject()})
     hammer = Placed(RenderedBody(require_mesh(find_object("hammer")), (1, 1, 1)), planar_transform((0.55, 0.1, 0.3), 0))
     for _ in range(4):
         observer.process(studio.capture(hammer).frame, studio.joints())
-    observer.locate()
-    return SimpleNamespace(preflight=lambda period: Readiness([]), seen_object=observer.seen_object, use_object=id)
+    observer.look()
+    seen_object = partial(observer.seen_object, "hammer")
+    return SimpleNamespace(preflight=lambda period: Readiness([]), seen_object=seen_object, use_object=id)
 
 
 def unknown(arm, vision=True):

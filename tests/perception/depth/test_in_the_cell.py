@@ -16,7 +16,7 @@ from phys2real import Belief, Controller, InputError, Phys2RealError, deploy, tr
 from phys2real.commands.main import main
 from phys2real.core.files import write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
-from phys2real.hardware.connecting import TrackedObject, open_cell
+from phys2real.hardware.connecting import open_cell
 from phys2real.hardware.messages import RunTrial
 from phys2real.hardware.records import DeploymentFolder
 from phys2real.hardware.simulated_cell.client import start_simulator
@@ -25,6 +25,7 @@ from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA, TrialSet
 from phys2real.objects.model import find_object, load_object
 from phys2real.perception.calibration.file import read_calibration
 from phys2real.perception.cell_layout import DepthSettings
+from phys2real.perception.depth.client import WantedObject
 from phys2real.task.settings import Tolerances
 
 STAGING = TrialSetup(pose=(0.5, 0.2, 0.0), tip=(0.5, 0.05, 0.06), com=(0.0, 0.02), mass=0.4)
@@ -74,7 +75,7 @@ class TestWithTheMesh:
     @staticmethod
     def connected(camera_cell, tblock, shapes):
         calibration = true_calibration(camera_cell, None)
-        tracked = TrackedObject(shapes["tblock"][1])
+        tracked = WantedObject(shapes["tblock"][1])
         with open_cell("sim", camera_cell, tblock, find_object("tblock"), calibration, tracked) as opened:
             yield opened
 

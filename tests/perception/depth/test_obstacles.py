@@ -14,6 +14,7 @@ from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
 from phys2real.hardware.simulated_cell.faults import PROP_CORNERS, Prop
 from phys2real.hardware.simulated_cell.rendering import DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
+from phys2real.perception.depth.client import WantedObject
 from phys2real.perception.depth.obstacles import SETTLING_SECONDS, ObstacleMonitor
 from phys2real.perception.depth.pipeline import STILL_FRAMES, DepthPipeline
 from phys2real.perception.depth.plane import find_table
@@ -51,10 +52,10 @@ class Surveyed:
         if table is not None:
             self.studio.renderer = DepthRenderer(ROBOT_FROM_CAMERA, TablePlane(0.0), 0, table)
         self.things = [thing("tblock", START), *things]
-        self.pipeline = DepthPipeline(self.studio.camera, REGION, surface, None, in_lock_step=True)
+        self.pipeline = DepthPipeline(self.studio.camera, REGION, {"t": WantedObject(surface)}, in_lock_step=True)
         for _ in range(STILL_FRAMES):
             self.show()
-        self.pipeline.locate()
+        self.pipeline.look()
         self.found = self.pipeline.survey(cell)
 
     def show(self, *more, rod=ROD):

@@ -11,6 +11,7 @@ from phys2real.geometry.poses import motion_between, moved, to_base_frame
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.objects.model import load_object
+from phys2real.perception.depth.client import WantedObject
 from phys2real.perception.depth.pipeline import STILL_FRAMES, DepthPipeline
 from phys2real.perception.depth.surface import SurfaceModel, require_mesh
 
@@ -19,13 +20,14 @@ START = (0.55, 0.15, 0.4)
 
 @pytest.fixture
 def look(studio):
-    """A pipeline that has had a still look at these things."""
+    """A pipeline that has had a still look at these things. What it finds wrong is raised."""
 
     def pipeline_of(*things, surface=None, point=None, rod=(0.4, -0.3)):
-        pipeline = DepthPipeline(studio.camera, REGION, surface, point)
+        pipeline = DepthPipeline(studio.camera, REGION, {"it": WantedObject(surface, point)})
         for _ in range(STILL_FRAMES):
             pipeline.process(studio.capture(*things, rod=rod).frame, studio.joints(rod))
-        pipeline.locate()
+        if problem := pipeline.look()["it"].problem:
+            raise InputError(problem)
         return pipeline
 
     return pipeline_of
@@ -38,21 +40,20 @@ def mean_gap(outline, true_outline):
 
 def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid(studio, thing, look, tblock, tmp_path):
     pipeline = look(thing("tblock", START))
-    pipeline.locate()
     joints = studio.joints()
     own_frame = motion_between(
-        np.array(START), pipeline.process(studio.capture(thing("tblock", START)).frame, joints).pose[:3]
+        np.array(START), pipeline.process(studio.capture(thing("tblock", START)).frame, joints)["it"].estimate.pose[:3]
     )
     true_outline = to_base_frame(tblock.outline, motion_between(own_frame, np.zeros(3)))
-    first = pipeline.seen_object().surface
+    first = pipeline.seen_object("it").surface
     assert first.envelope.contains(shapely.Polygon(true_outline))
 
     for step in range(1, 40):
         pose = np.array([*START[:2], START[2] + 0.08 * step])
-        estimate = pipeline.process(studio.capture(thing("tblock", pose)).frame, joints)
-        assert np.abs(motion_between(moved(pose, own_frame), estimate.pose[:3])).max() < 0.03
-        pipeline.seen_object()  # waits for the refining
-    seen = pipeline.seen_object()
+        followed = pipeline.process(studio.capture(thing("tblock", pose)).frame, joints)
+        assert np.abs(motion_between(moved(pose, own_frame), followed["it"].estimate.pose[:3])).max() < 0.03
+        pipeline.seen_object("it")  # waits for the refining
+    seen = pipeline.seen_object("it")
     obj = seen.description("seen", 0.5)
     assert mean_gap(obj.outline, true_outline) < min(0.0025, mean_gap(first.outline.exterior.coords, true_outline))
     assert obj.height == pytest.approx(tblock.height, abs=0.003)
@@ -64,26 +65,29 @@ def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid
     assert load_object(tmp_path) == obj
     assert mesh.volume == pytest.approx(shapely.Polygon(tblock.outline).area * tblock.height, rel=0.15)
     later = look(thing("tblock", (0.6, 0.0, -1.0)), surface=SurfaceModel.of_mesh(mesh, obj.outline))
-    found = later.process(studio.capture(thing("tblock", (0.6, 0.0, -1.0))).frame, joints).pose
+    found = later.process(studio.capture(thing("tblock", (0.6, 0.0, -1.0))).frame, joints)["it"].estimate.pose
     assert np.abs(motion_between(moved(np.array([0.6, 0.0, -1.0]), own_frame), found[:3]))[:2].max() < 0.004
 
 
 def test_the_space_that_a_tall_object_hides_counts_as_solid(thing, look):
-    surface = look(thing("can", START, scale=1.5)).surface
+    surface = look(thing("can", START, scale=1.5)).seen_object("it").surface
     shadow = 0.09 * 0.69 / (0.39 - 0.09)  # by similar triangles, from the camera's height and distance
     assert shapely.minimum_bounding_radius(surface.envelope) > (0.135 + shadow) / 2
     assert surface.is_round
+    assert shapely.minimum_bounding_radius(surface.footprint) < 0.135 / 2 + 0.03
 
 
 def test_of_several_things_the_one_pointed_at_is_taken(thing, look):
     things = thing("box", START), thing("can", (0.6, -0.1, 0))
     with pytest.raises(
-        InputError, match=r"2 things on the table, at \(0.5[56], 0.15\) and \(0.6[01], -0.10\).*--point"
+        InputError, match=r"2 things on the table, at \(0.6[01], -0.10\) and \(0.5[56], 0.15\).*--point"
     ):
         look(*things)
     with pytest.raises(InputError, match="Nothing lies at"):
-        look(*things, point=np.array([0.4, 0.4]))
-    assert look(*things, point=np.array([0.6, -0.1])).surface.outline.area == pytest.approx(np.pi * 0.045**2, rel=0.15)
+        look(*things, point=(0.4, 0.4))
+    assert look(*things, point=(0.6, -0.1)).seen_object("it").surface.outline.area == pytest.approx(
+        np.pi * 0.045**2, rel=0.15
+    )
 
 
 @pytest.mark.parametrize("has_mesh", [False, True])
@@ -111,11 +115,9 @@ def upright_box(width, height, yaw=0.0):
 @pytest.mark.parametrize(("width", "height"), [(0.1, 0.12), (0.07, 0.16)])
 def test_a_top_that_is_too_high_to_give_depth_still_counts(studio, look, width, height, yaw):
     box = upright_box(width, height, yaw)
-    pipeline = look(box)
-    shape = pipeline.locate()
-    pose = pipeline.process(studio.capture(box).frame, studio.joints()).pose[:3]
+    sighting = look(box).look()["it"]
     true = shapely.multipoints(to_base_frame(box.body.hull[:, :2], (0.5, 0.2, yaw))).convex_hull
-    outline, envelope = (shapely.Polygon(to_base_frame(corners, pose)) for corners in shape)
+    outline, envelope = (shapely.Polygon(to_base_frame(each, sighting.pose)) for each in sighting.shape[:3:2])
     assert outline.hausdorff_distance(true) < 0.02 and envelope.contains(true)
 
 

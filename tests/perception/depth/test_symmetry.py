@@ -16,6 +16,7 @@ from phys2real.geometry.transforms import planar_transform, transform, yaw_of
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import load_object
+from phys2real.perception.depth.client import WantedObject
 from phys2real.perception.depth.pipeline import STILL_FRAMES, DepthPipeline
 from phys2real.perception.depth.plane import find_table
 from phys2real.perception.depth.recordings import RecordedFrame
@@ -99,15 +100,15 @@ def test_the_yaw_of_a_toy_at_rest_does_not_leap_when_the_camera_of_a_recording_d
 def test_the_live_tracker_keeps_the_yaw_from_one_trial_to_the_next():
     studio = Studio(2)
     scan, outline = toy(3, error=0.002)
-    pipeline = DepthPipeline(studio.camera, REGION, SurfaceModel.of_mesh(scan, outline), None)
+    pipeline = DepthPipeline(studio.camera, REGION, {"toy": WantedObject(SurfaceModel.of_mesh(scan, outline))})
     yaws = []
     for trial in range(3):
         frame = studio.renderer.render([lying(scan, HERE, 0.3 + trial * math.tau / 3)], float(trial))
         pipeline.pause()
         for _ in range(STILL_FRAMES):
             pipeline.process(frame, studio.joints())
-        pipeline.locate()
-        yaws.append(pipeline.process(frame, studio.joints()).pose[2])
+        pipeline.look()
+        yaws.append(pipeline.process(frame, studio.joints())["toy"].estimate.pose[2])
     assert max(degrees_between(yaw, yaws[0]) for yaw in yaws) < 5
 
 

@@ -5,23 +5,34 @@ reply, which may be an error. A still is the median of the last frames of a stat
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Point
 from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings, Sighting
 from phys2real.perception.trackers.interface import Detection
+from phys2real.task.surroundings import Layout
 
 if TYPE_CHECKING:
     from phys2real.perception.depth.pipeline import DepthPipeline
+    from phys2real.perception.depth.surface import SurfaceModel
     from phys2real.perception.frames import DepthCamera
+
+
+class WantedObject(NamedTuple):
+    """An object that the depth camera is to find."""
+
+    surface: "SurfaceModel | None" = None
+    """The surface of its mesh. With None, the camera learns the shape of the thing that it sees."""
+    point: Point | None = None
+    """Roughly where it is at first, in the base frame [m], if other things could be taken for it."""
 
 
 @dataclass(frozen=True)
@@ -46,15 +57,17 @@ class TrackFrame:
 class FrameReport:
     """The reply to a `TrackFrame`."""
 
-    detection: Detection | None
-    """The measurement; None if no new frame came, or no object is being followed."""
+    detections: Mapping[str, Detection]
+    """A measurement of each object that has been found; none if no new frame came, or none is being followed."""
     captured_at: float
     has_still: bool
     """Whether enough frames for a still picture have come."""
     hint: str
-    """What the user should check if no pose comes."""
-    shape: SeenShape | None = None
-    """The shape of an object that has no mesh, if it has changed appreciably since it was last reported."""
+    """What the user should check if no frame comes."""
+    doubts: Mapping[str, str] = field(default_factory=dict)
+    """What the user should check for each object that has no pose in the last frame."""
+    shapes: Mapping[str, SeenShape] = field(default_factory=dict)
+    """The learned shapes that have changed appreciably since they were last reported."""
     disturbance: Disturbance | None = None
     surroundings: SeenSurroundings | None = None
     """All that is on the table, if it has just been surveyed again after a disturbance."""
@@ -71,8 +84,14 @@ class InspectCamera:
 
 
 @dataclass(frozen=True)
-class LocateObject:
-    """Asks to find or learn the object in the still picture. The reply is its `SeenShape`, if it has no mesh."""
+class FindObjects:
+    """Asks to account for every object in the still picture, and to follow them from now on.
+
+    The reply is their `Sighting`s by name, and a sentence on each thing that could not be taken as an object.
+    """
+
+    obstacles: Layout
+    """What the user has listed as obstacles, and so is no object."""
 
 
 @dataclass(frozen=True)
@@ -122,8 +141,7 @@ class DepthTracker:
         in_lock_step: Whether `poll` waits for each frame's result, as it does in the simulated cell.
     """
 
-    def __init__(self, opening: bytes, in_lock_step: bool, name: str) -> None:
-        self._name = name
+    def __init__(self, opening: bytes, in_lock_step: bool) -> None:
         self._in_lock_step = in_lock_step
         self._stack = ExitStack()
         self._pipe, theirs = Pipe()
@@ -135,10 +153,15 @@ class DepthTracker:
         self.owes_still = False
         """Whether a still picture is to be kept at the next `TrackFrame`."""
         self._hint = "Check the camera's cable."
+        self._doubts: Mapping[str, str] = {}
         self.has_still = False
         """Whether enough frames for a still picture have come."""
-        self.shape: SeenShape | None = None
-        """The newest shape of an object that has no mesh."""
+        self.sightings: dict[str, Sighting] = {}
+        """What the last `look` found."""
+        self.passed_over: list[str] = []
+        """For the user, a sentence on each thing that the last `look` could not take as an object."""
+        self.shapes: Mapping[str, SeenShape] = {}
+        """The newest shape of each object that has no mesh. The mapping is replaced whenever one changes."""
         self.surroundings: SeenSurroundings | None = None
         """What the newest survey since `pause` found."""
         self.disturbance: Disturbance | None = None
@@ -173,11 +196,12 @@ class DepthTracker:
                 if self._in_lock_step and self._pipe.poll(REPLY_SECONDS):
                     report = self._receive()
         except (EOFError, OSError):
-            self._hint = _ENDED
+            self._hint, self._doubts = _ENDED, {}
             return {}
-        if report is None or report.detection is None:
+        if report is None:
             return {}
-        return {self._name: replace(report.detection, delay=max(self._now - report.captured_at, 0.0))}
+        delay = max(self._now - report.captured_at, 0.0)
+        return {name: replace(detection, delay=delay) for name, detection in report.detections.items()}
 
     def pause(self) -> None:
         """Stop following, and begin a new still. This blocks, as `call` does."""
@@ -185,18 +209,17 @@ class DepthTracker:
         self.surroundings = self.disturbance = None
         self.has_still = False
 
-    def look(self, obstacles: object = ()) -> dict[str, Sighting]:
-        """Find the object in the still picture, or else learn its `shape` there, and follow it from now on."""
-        self.shape = self.call(LocateObject())
-        return {self._name: Sighting(self._name, "seen", None, self.shape)}
+    def look(self, obstacles: Layout = ()) -> dict[str, Sighting]:
+        """Account for every object in the still picture, and follow them from now on.
 
-    @property
-    def shapes(self) -> dict[str, SeenShape]:
-        """The newest shape of each object that has no mesh."""
-        return {} if self.shape is None else {self._name: self.shape}
+        An object keeps its name and its frame from one look to the next. What lies in the `obstacles` is no object.
+        """
+        self.sightings, self.passed_over = self.call(FindObjects(obstacles))
+        self.shapes = {name: each.shape for name, each in self.sightings.items() if each.shape is not None}
+        return self.sightings
 
     def survey(self, cell: CellLayout) -> SeenSurroundings:
-        """Find what the still picture shows beside the object and the cell's obstacles, and watch for more."""
+        """Find what the still picture shows beside the objects and the cell's obstacles, and watch for more."""
         surroundings = self.surroundings = self.call(SurveyTable(cell))
         return surroundings
 
@@ -210,7 +233,8 @@ class DepthTracker:
         return self._reply()
 
     def hint(self, name: str | None = None) -> str:
-        return self._hint
+        doubts = (doubt for each, doubt in self._doubts.items() if name in (None, each))
+        return next(doubts, self._hint)
 
     def close(self) -> None:
         self._stack.close()
@@ -218,9 +242,10 @@ class DepthTracker:
     def _receive(self) -> FrameReport:
         report: FrameReport = self._pipe.recv()
         self._is_looking = False
-        self._hint = report.hint
+        self._hint, self._doubts = report.hint, report.doubts
         self.has_still = report.has_still and not self.owes_still
-        self.shape = report.shape or self.shape
+        if report.shapes:
+            self.shapes = {**self.shapes, **report.shapes}
         self.surroundings = report.surroundings or self.surroundings
         self.disturbance = report.disturbance
         return report

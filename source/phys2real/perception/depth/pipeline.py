@@ -1,41 +1,35 @@
-"""The live depth tracker's state: it checks the camera, finds and follows the object, and watches for obstacles.
+"""The live depth tracker's state: it checks the camera, finds and follows the objects, and watches for obstacles.
 
 Refining a learned shape and surveying the table take several frames' time, so they run on a background thread.
 """
 
 from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import shapely
 
-from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.perception.cell_layout import CellLayout
 from phys2real.perception.depth.arm import ConvexSolid, loosened
+from phys2real.perception.depth.client import WantedObject
+from phys2real.perception.depth.following import FollowedObject, among_others, follow_all
 from phys2real.perception.depth.hand_eye import CalibratedCamera
+from phys2real.perception.depth.inventory import Inventory
 from phys2real.perception.depth.obstacles import ObstacleMonitor
-from phys2real.perception.depth.shape_learning import SeenObject, ShapeLearner
+from phys2real.perception.depth.shape_learning import SeenObject, shape_of
 from phys2real.perception.depth.surface import SurfaceModel
-from phys2real.perception.depth.tracking import PoseEstimate, PoseTracker
-from phys2real.perception.depth.view import (
-    SHINY_REMEDY,
-    PosedFrame,
-    choose_cluster,
-    clusters,
-    has_blind_patch,
-    list_places,
-)
+from phys2real.perception.depth.view import PosedFrame
 from phys2real.perception.frames import DepthFrame, median_frame
-from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings
+from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings, Sighting
+from phys2real.task.surroundings import Layout
 
 STILL_FRAMES = 8
 """A still (a denoised frame of a static scene) is the median of this many frames."""
-SHAPE_UPDATE_DISTANCES = (0.006, 0.03)
-"""A learned shape is reported again once its outline, or its envelope, has changed by this much [m]."""
-SEARCH_INTERVAL = 1.0
-"""The time between two searches for a lost object [s]. No frame is tracked during a search."""
+SHAPE_UPDATE_DISTANCES = (0.006, 0.012, 0.03)
+"""A learned shape is reported again once its outline, its footprint or its envelope has changed by this much [m]."""
 LOCK_STEP_WORK_FRAMES = 6
 """In the simulated cell, background work takes exactly this many frames, which makes rehearsals reproducible."""
 
@@ -45,9 +39,10 @@ class DepthPipeline:
 
     Args:
         camera: The calibrated camera. With None, as during calibration, the pipeline only takes stills.
-        region: The part of the table in which the object's centre must be.
-        surface: The object's model, or None to learn it from the frames.
-        point: The object's approximate x and y [m], to pick it among several things; or None.
+        region: The part of the table in which an object's centre must be.
+        wanted: The objects to find, by name.
+        takes_all: Whether every other thing in the region is an object too, whose shape is learned. Otherwise those
+            things are obstacles.
         in_lock_step: Whether the camera waits for the pipeline, as in the simulated cell. The results then depend on
             the frames alone, and not on the machine's speed.
     """
@@ -56,28 +51,25 @@ class DepthPipeline:
         self,
         camera: CalibratedCamera | None,
         region: shapely.Polygon,
-        surface: SurfaceModel | None,
-        point: Array | None,
+        wanted: Mapping[str, WantedObject],
+        takes_all: bool = False,
         in_lock_step: bool = False,
     ) -> None:
         self._camera = camera
         self._region = region
-        self.surface = surface
-        self._point = point
+        self.inventory = Inventory(region, wanted, takes_all)
         self._frames: deque[DepthFrame] = deque(maxlen=STILL_FRAMES)
         self._joints: Array = np.zeros(7)
-        self._tracker: PoseTracker | None = None
-        self._yaw: float | None = None
-        self._last_pose: Array | None = None
-        self._learner: ShapeLearner | None = None
-        self._first_view: tuple[DepthFrame, Array] | None = None
-        self._reported: SurfaceModel | None = None
-        self._compared: SurfaceModel | None = None
+        self._followed: dict[str, FollowedObject] = {}
+        self._reported: dict[str, SurfaceModel] = {}
+        self._refined: set[str] = set()
+        """The objects whose models have changed since they were last compared with the reported ones."""
         self._thread = ThreadPoolExecutor(1)
         self._in_lock_step = in_lock_step
         self._frames_seen = 0
-        self._refining_since = self._surveying_since = 0
-        self._refining: Future[None] | None = None
+        self._surveying_since = 0
+        self._refining: dict[str, tuple[Future[None], int]] = {}
+        """The background work on each object's shape, and how many frames had been seen when it began."""
         self._monitor: ObstacleMonitor | None = None
         self._surveying: Future[ObstacleMonitor] | None = None
 
@@ -97,7 +89,9 @@ class DepthPipeline:
 
     def pause(self) -> None:
         """Stop following and watching, and forget the frames so far."""
-        self._tracker = self._monitor = self._surveying = None
+        self._adopt_refinements(wait=True)
+        self._followed = {}
+        self._monitor = self._surveying = None
         self._frames.clear()
 
     def still(self) -> DepthFrame:
@@ -108,35 +102,17 @@ class DepthPipeline:
         """Check the calibration against the still, as `CalibratedCamera.check` does."""
         return self.camera.check(self.still(), self._joints)
 
-    def locate(self) -> SeenShape | None:
-        """Find the object in the still, and follow it from now on. If it has no model yet, only learn its shape.
-
-        Returns:
-            The object's shape, if it has no mesh.
-        """
-        self._adopt_refinement(wait=True)
-        frame = self.still()
-        posed = self.camera.pose_frame(frame, self._joints)
-        if self.surface is None:
-            view = posed.whole()
-            self._learner = ShapeLearner(view, choose_cluster(view, self._region, self._point))
-            self.surface = self._learner.surface
-            self._first_view = frame, self.camera_from_object(self._learner.first_pose)
-            self._yaw = self._learner.first_pose[2]
-            self._last_pose = self._learner.first_pose
-            return self._report_shape()
-        # The point at which an object was first picked out need not be where it lies for a later trial.
-        for point in [self._point] + [None] * (self._learner is not None and self._point is not None):
-            tracker = PoseTracker(self.surface, self._region, point, SEARCH_INTERVAL, self._yaw)
-            estimate = tracker.update(posed)
-            if self.is_usable(estimate):
-                self._tracker = tracker
-                self._last_pose = estimate.pose
-                return None if self._learner is None else self._report_shape()
-        raise InputError(self._why_not_found(estimate, posed))
+    def look(self, obstacles: Layout = ()) -> dict[str, Sighting]:
+        """Account for every object in the still, as `Inventory.look` does, and follow them from now on."""
+        self._adopt_refinements(wait=True)
+        sightings = self.inventory.look(self.camera.pose_frame(self.still(), self._joints), obstacles)
+        self._followed = self.inventory.found
+        self._reported = {name: each.surface for name, each in self._followed.items()}
+        self._refined.clear()
+        return sightings
 
     def survey(self, cell: CellLayout) -> SeenSurroundings:
-        """Map what the still shows besides the object and the cell's obstacles. Later frames are compared with it."""
+        """Map what the still shows besides the objects and the cell's obstacles, to compare later frames with."""
         self._monitor = self._survey(list(self._frames), self._solids(self.camera.arm_at(self._joints)), cell, None)
         return self._monitor.surroundings
 
@@ -155,64 +131,36 @@ class DepthPipeline:
         self._surveying = None
         return self._monitor.surroundings
 
-    def process(self, frame: DepthFrame, joints: Array) -> PoseEstimate | None:
-        """Process a frame, given the arm's joint angles (7,) at its capture. None unless an object is tracked."""
+    def process(self, frame: DepthFrame, joints: Array) -> Mapping[str, FollowedObject]:
+        """Process a frame, given the arm's joint angles (7,) at its capture. Return the objects that are followed."""
         self._frames.append(frame)
         self._frames_seen += 1
         self._joints = joints
-        if self._tracker is None:
-            return None
-        self._adopt_refinement(wait=False)
-        posed = self.camera.pose_frame(frame, joints)
-        estimate = self._tracker.update(posed)
-        learner = self._learner
-        pose = estimate.pose
-        self._last_pose = self._last_pose if pose is None else pose
-        self._watch_table(frame, posed)
-        if pose is not None and estimate.yaw_source is not None:
-            self._yaw = pose[2]
-            if learner and self._refining is None and learner.is_new_view(posed.table_from_camera[:3, 3], pose):
-                self._refining = self._thread.submit(learner.refine, posed.around(learner.surface, pose), pose)
-                self._refining_since = self._frames_seen
-        return estimate
+        if self._followed or self._monitor is not None:
+            self._adopt_refinements(wait=False)
+            posed = self.camera.pose_frame(frame, joints)
+            follow_all(list(self._followed.values()), posed)
+            self._watch_table(frame, posed)
+            self._begin_refinements(posed)
+        return self._followed
 
-    def is_usable(self, estimate: PoseEstimate) -> bool:
-        """Whether the arm may push by this estimate: it has a pose, and a fixed yaw unless the object is round."""
-        assert self.surface is not None
-        return estimate.pose is not None and (estimate.yaw_source is not None or self.surface.is_round)
+    def shape_updates(self) -> dict[str, SeenShape]:
+        """The learned shapes that differ by `SHAPE_UPDATE_DISTANCES` from the last that were given out."""
+        surfaces = {name: self._followed[name].surface for name in self._refined & self._followed.keys()}
+        changed = {name: each for name, each in surfaces.items() if _has_changed(each, self._reported[name])}
+        self._refined.clear()
+        self._reported |= changed
+        return {name: shape_of(surface) for name, surface in changed.items()}
 
-    def camera_from_object(self, pose: Array) -> Array:
-        """The object's pose (4, 4) in the camera frame, for a pose (6,) in the table frame."""
-        assert self.surface is not None
-        return np.linalg.inv(self.camera.table_from_camera) @ self.surface.table_from_object(pose)
-
-    def shape_update(self) -> SeenShape | None:
-        """The learned shape, if it differs by `SHAPE_UPDATE_DISTANCES` from the last that was given out."""
-        surface = self.surface
-        if self._reported is None or surface is None or surface is self._compared:
-            return None
-        self._compared = surface
-        changes = shapely.hausdorff_distance(
-            [surface.outline, surface.envelope], [self._reported.outline, self._reported.envelope]
-        )
-        has_outgrown = not self._reported.envelope.buffer(SHAPE_UPDATE_DISTANCES[0]).covers(surface.envelope)
-        return self._report_shape() if has_outgrown or (changes >= SHAPE_UPDATE_DISTANCES).any() else None
-
-    def seen_object(self) -> SeenObject:
-        """All that has been learned of the object so far."""
-        self._adopt_refinement(wait=True)
-        assert self.surface is not None and self._first_view is not None
-        return SeenObject(self.surface, *self._first_view)
-
-    def _report_shape(self) -> SeenShape:
-        surface = self._reported = self.surface
-        assert surface is not None
-        return SeenShape(*(tuple(polygon.exterior.coords[:-1]) for polygon in (surface.outline, surface.envelope)))
+    def seen_object(self, name: str) -> SeenObject:
+        """All that has been learned so far of an object that has no mesh."""
+        self._adopt_refinements(wait=True)
+        return self.inventory.seen_object(name)
 
     def _solids(self, arm: list[ConvexSolid]) -> list[ConvexSolid]:
-        """The volumes that are not obstacles: the arm's, and the object's at its last pose."""
-        assert self.surface is not None and self._last_pose is not None
-        return [*loosened(arm), self.surface.solid.moved(self.surface.table_from_object(self._last_pose))]
+        """The volumes that are not obstacles: the arm's, and each object's at its last pose."""
+        present = (each.placed for each in self._followed.values() if each.is_on_table)
+        return [*loosened(arm), *(surface.solid.moved(surface.table_from_object(pose)) for surface, pose in present)]
 
     def _survey(
         self, frames: list[DepthFrame], solids: list[ConvexSolid], cell: CellLayout, earlier: SeenSurroundings | None
@@ -234,35 +182,27 @@ class DepthPipeline:
         """Whether to take the result of background work, which began when `since` frames had been seen."""
         return self._frames_seen - since >= LOCK_STEP_WORK_FRAMES if self._in_lock_step else work.done()
 
-    def _adopt_refinement(self, wait: bool) -> None:
-        """Switch to the refined model, if the background thread has one ready or `wait` is set."""
-        if self._learner is None or self._refining is None:
-            return
-        if not (wait or self._is_ready(self._refining, self._refining_since)):
-            return
-        self._refining.result()
-        self._refining = None
-        self.surface = self._learner.surface
-        if self._tracker is not None:
-            self._tracker.surface = self.surface
+    def _begin_refinements(self, posed: PosedFrame) -> None:
+        """Have the background thread refine each learned shape of which the frame shows a new side."""
+        for name, obj in self._followed.items():
+            pose, behind_arm = obj.estimate.pose, obj.estimate.behind_arm
+            if obj.learner is None or pose is None or obj.estimate.yaw_source is None or name in self._refining:
+                continue
+            if obj.learner.is_new_view(posed.table_from_camera[:3, 3], pose, behind_arm):
+                own = among_others(posed, obj, list(self._followed.values()))
+                self._refining[name] = self._thread.submit(obj.learner.refine, own, pose, behind_arm), self._frames_seen
 
-    def _why_not_found(self, estimate: PoseEstimate, posed: PosedFrame) -> str:
-        if estimate.doubt == "several":
-            return (
-                f"{len(estimate.places)} things have the object's shape, at {list_places(list(estimate.places))}. "
-                "Take the others away, or name one with --point X Y."
-            )
-        if estimate.doubt != "absent":
-            return "The camera cannot tell exactly how the object lies. Turn it a little, and guide the arm aside."
-        view = posed.whole()
-        if has_blind_patch(view, self._region):
-            return f"The object is not found, and something shiny or clear gives almost no depth. {SHINY_REMEDY}"
-        things = clusters(view, self._region)
-        if not things:
-            return "The table is empty. Put the object in the workspace, in the camera's view."
-        where = "" if self._point is None else f" near {list_places([self._point])}"
-        places = list_places([thing.centre for thing in things])
-        return (
-            f"Nothing{where} has the object's shape. The camera sees things at {places}. "
-            "Lay it as in its object.png, in full view, and 3 cm from anything else."
-        )
+    def _adopt_refinements(self, wait: bool) -> None:
+        """Switch to each refined model that the background thread has ready; with `wait`, to all of them."""
+        for name, (work, since) in list(self._refining.items()):
+            if wait or self._is_ready(work, since):
+                del self._refining[name]
+                work.result()
+                self._followed[name].take_refined_model()
+                self._refined.add(name)
+
+
+def _has_changed(surface: SurfaceModel, reported: SurfaceModel) -> bool:
+    new, old = ([each.outline, each.footprint, each.envelope] for each in (surface, reported))
+    has_outgrown = not reported.footprint.covers(surface.outline)
+    return has_outgrown or bool((shapely.hausdorff_distance(new, old) >= SHAPE_UPDATE_DISTANCES).any())

@@ -4,7 +4,6 @@ import math
 import pickle
 from collections import deque
 from contextlib import closing, suppress
-from dataclasses import replace
 from multiprocessing.connection import Connection
 
 import cv2
@@ -16,31 +15,33 @@ from phys2real.geometry.arrays import Array
 from phys2real.perception.depth.client import (
     FetchSeenObject,
     FetchStills,
+    FindObjects,
     FrameReport,
     InspectCamera,
-    LocateObject,
     OpenCamera,
     PauseTracking,
     RecordFrames,
     SurveyTable,
     TrackFrame,
 )
+from phys2real.perception.depth.following import FollowedObject
 from phys2real.perception.depth.pipeline import DepthPipeline
 from phys2real.perception.depth.plane import find_table
 from phys2real.perception.depth.recordings import ArmInFrame, BopWriter
-from phys2real.perception.depth.tracking import PoseEstimate
 from phys2real.perception.frames import DepthFrame
 from phys2real.perception.observations import Disturbance
-from phys2real.perception.trackers.interface import UNSEEN, Detection
+from phys2real.perception.trackers.interface import Detection
 
 _POSTURES = 400
 """The arm's joint angles are remembered for this many ticks."""
 _NO_FRAMES = "The camera gives no frames. Check its cable, and that no other program is using it."
 _FROZEN = "The camera repeats one frame, so its stream has frozen. Unplug it, and plug it in again."
 _DOUBTS = {
-    "absent": "The object is not where it was, or something covers or touches it. Keep hands and other things away.",
-    "hidden": "Too little of the object is in view. Put the camera lower, or to the side that the arm leaves free.",
-    "several": "Several things have the object's shape. Take the others away.",
+    "absent": "The object is not where it was. Keep hands and other things away.",
+    "hidden": (
+        "Too little of the object is in view, or something covers or touches it. Keep hands away, and put the camera "
+        "to the side that the arm leaves free."
+    ),
     None: "Nothing in view fixes the object's yaw. Put a few stickers on it.",
 }
 
@@ -57,25 +58,26 @@ class _Service:
         self._stills: list[tuple[DepthFrame, Array]] = []
         self._writer: BopWriter | None = None
         self._hint = _NO_FRAMES
+        self._doubts: dict[str, str] = {}
 
     def reply(self, request: object) -> object:
         pipeline = self._pipeline
         match request:
             case TrackFrame():
-                return self._look(request)
+                return self._track(request)
             case PauseTracking():
                 pipeline.pause()
-                self._hint = _NO_FRAMES
+                self._hint, self._doubts = _NO_FRAMES, {}
             case InspectCamera() if pipeline.is_calibrated:
                 return pipeline.check_camera()
             case InspectCamera():
                 return f"it sees a table {find_table(pipeline.still())[2, 3]:.2f} m below it"
-            case LocateObject():
-                return pipeline.locate()
+            case FindObjects(obstacles):
+                return pipeline.look(obstacles), pipeline.inventory.passed_over
             case SurveyTable(cell):
                 return pipeline.survey(cell)
-            case FetchSeenObject():
-                return pickle.dumps(pipeline.seen_object())
+            case FetchSeenObject(name):
+                return pickle.dumps(pipeline.seen_object(name))
             case FetchStills():
                 return pickle.dumps(self._stills)
             case RecordFrames(folder):
@@ -92,39 +94,41 @@ class _Service:
         self.reply(RecordFrames(None))
         self._camera.close()
 
-    def _look(self, request: TrackFrame) -> FrameReport:
+    def _track(self, request: TrackFrame) -> FrameReport:
         pipeline = self._pipeline
         self._postures.extend(request.postures)
         if request.keeps_still:
             self._stills.append((pipeline.still(), self._joints))
             pipeline.pause()
-        detection = None
+        detections = {}
         frame = self._new_frame(since=request.postures[0][0])
         if frame is not None:
             self._joints = self._joints_at(frame.time)
             if self._writer is not None:
                 camera = pipeline.camera
                 self._writer.add(frame, ArmInFrame(camera.robot_from_camera, self._joints, camera.pusher))
-            estimate = pipeline.process(frame, self._joints)
-            detection = None if estimate is None else self._detection(estimate)
+            objects = pipeline.process(frame, self._joints)
+            detections = {name: self._detection(each) for name, each in objects.items()}
+            self._hint = _NO_FRAMES
+            self._doubts = {name: _DOUBTS[each.estimate.doubt] for name, each in objects.items() if not each.is_usable}
         captured_at = frame.time if frame else -math.inf
-        updates = pipeline.shape_update(), pipeline.disturbance, pipeline.surroundings_update()
-        return FrameReport(detection, captured_at, pipeline.has_still, self._hint, *updates)
+        updates = pipeline.shape_updates(), pipeline.disturbance, pipeline.surroundings_update()
+        return FrameReport(detections, captured_at, pipeline.has_still, self._hint, self._doubts, *updates)
 
     def _new_frame(self, since: float) -> DepthFrame | None:
         """The camera's next frame, unless it fails or repeats itself. `since` is when it was last asked, or later."""
         try:
             frame = self._camera.read()
         except InputError as error:
-            self._hint = str(error)
+            self._hint, self._doubts = str(error), {}
             return None
         if frame is None:
             if self._last is not None and self._hint != _FROZEN and since - self._last.time > 0.2:
-                self._hint = _NO_FRAMES
+                self._hint, self._doubts = _NO_FRAMES, {}
             return None
         # A live sensor has noise. A driver that has hung repeats its last frame exactly.
         if self._last is not None and frame.depth.any() and np.array_equal(frame.depth, self._last.depth):
-            self._hint = _FROZEN
+            self._hint, self._doubts = _FROZEN, {}
             return None
         self._last = frame
         return frame
@@ -133,14 +137,13 @@ class _Service:
         """The joint angles nearest in time. They are a tick apart, in which the pusher moves a millimetre at most."""
         return min(self._postures, key=lambda posture: abs(posture[0] - time))[1]
 
-    def _detection(self, estimate: PoseEstimate) -> Detection:
-        if estimate.pose is None or not self._pipeline.is_usable(estimate):
-            self._hint = _DOUBTS[estimate.doubt]
-            return replace(UNSEEN, confidence=estimate.confidence if estimate.pose is None else 0.0)
-        self._hint = _NO_FRAMES
-        level = estimate.pose * (1, 1, 1, 0, 0, 0)
-        tilt = math.hypot(*estimate.pose[4:])
-        return Detection(self._pipeline.camera_from_object(level), confidence=estimate.confidence, tilt=tilt)
+    def _detection(self, obj: FollowedObject) -> Detection:
+        pose, confidence = obj.estimate.pose, obj.estimate.confidence
+        if pose is None or not obj.is_usable:
+            return Detection(None, confidence=confidence if pose is None else 0.0, is_hidden=obj.is_on_table)
+        camera_from_table = np.linalg.inv(self._pipeline.camera.table_from_camera)
+        level = obj.surface.table_from_object(pose * (1, 1, 1, 0, 0, 0))
+        return Detection(camera_from_table @ level, confidence=confidence, tilt=math.hypot(*pose[4:]), is_hidden=False)
 
 
 def _as_reply(error: Exception) -> Phys2RealError:
@@ -170,7 +173,7 @@ def serve(pipe: Connection) -> None:
             except Exception as error:
                 reply = _as_reply(error)
                 if isinstance(request, TrackFrame):
-                    reply = FrameReport(None, -math.inf, False, str(reply), disturbance=service.disturbance)
+                    reply = FrameReport({}, -math.inf, False, str(reply), disturbance=service.disturbance)
             pipe.send(reply)
 
 

@@ -2,7 +2,8 @@
 
 The first view gives an oriented point cloud and an outline, in a frame with +y along the object's long axis. As pushing
 turns the object, each new side is added, and points that the camera sees through are removed. Space that the object
-occludes counts as possibly part of it until the camera has seen it to be empty.
+occludes, or that something in front of it does, counts as possibly part of it. That space is carved away as the camera
+sees it to be empty, and never grows back.
 """
 
 import math
@@ -14,13 +15,14 @@ import numpy as np
 import shapely
 import trimesh
 from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import write_whole
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.outlines import is_inside_convex
-from phys2real.geometry.poses import wrap
+from phys2real.geometry.poses import to_base_frame, to_object_frame, wrap
 from phys2real.geometry.transforms import yaw_of
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.meshes import marching_cubes, outward_mesh
@@ -30,20 +32,31 @@ from phys2real.objects.prism import prism_cells, prism_pieces
 from phys2real.objects.resting import standard_frame
 from phys2real.perception.depth.drawing import draw_caption, draw_envelope, draw_object, encoded, picture_of
 from phys2real.perception.depth.surface import SPACING, SurfaceModel, level_pose
-from phys2real.perception.depth.view import Cluster, DepthView, Mask, distance_to
+from phys2real.perception.depth.view import Cluster, DepthView, Mask, PosedFrame, distance_to
 from phys2real.perception.frames import DepthFrame
+from phys2real.perception.observations import SeenShape
 
 NEW_VIEW = math.radians(8)
 """The model is refined whenever the camera's bearing from the object is this far from all earlier ones [rad]."""
 KNOWN_WITHIN = 0.004
 """A measured point is not added if the model has a point with a similar normal within this distance [m]."""
 GROWTH = 0.02
-"""One view extends the surface by at most this [m]."""
+"""A measured point is added only within this distance of the surface, or if other new points join it to that [m]."""
+OCCLUDED_REACH = 0.12
+"""The object may go on this far behind something that stands in front of it [m]."""
+CLEARER = 0.1
+"""A side is measured again once the arm hides this much less of it, as a fraction."""
 NARROWEST_GAP = 0.012
 """The outline bridges gaps that are narrower than this [m]."""
 OUTLINE_CORNERS = 64
 FLATTEST_VIEW = 0.12
 """A top that gives no depth is measured by its silhouette if the sine of the viewing angle is at least this."""
+_CELL = 0.004
+"""The spacing of the points of the table at which the unseen space is carved [m]."""
+_JOINING = 0.008
+_LONGEST_SHADOW = 0.6
+_BESIDE = np.ones((11, 21), np.uint8)
+"""Two things adjoin in the image across this many rows and columns, which allows for the stereo shadow."""
 _EDGE_PIXELS = 2
 _NEIGHBOURS = 24
 _GRAZING = 0.2
@@ -59,8 +72,9 @@ class ShapeLearner:
     def __init__(self, view: DepthView, cluster: Cluster) -> None:
         points, normals = _with_rim(view, *_surface_points(cluster.points, view.camera))
         tops = _tops_without_depth(view, cluster.mask)
-        hollows = np.concatenate([_hollows(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
+        hollows = np.concatenate([hollows_of(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
         outline = outline_of(np.concatenate([points, hollows]))
+        hidden = _hidden_space(view, cluster.mask, np.concatenate([points, tops]), shapely.Polygon(outline))
         object_from_table = standard_frame(shapely.Polygon(outline), moments(outline).centroid)
         table_from_object = np.linalg.inv(object_from_table)
         x, y = table_from_object[:2, 2]
@@ -69,25 +83,39 @@ class ShapeLearner:
         to_object = trimesh.transformations.planar_matrix_to_3D(object_from_table)
         points = trimesh.transform_points(points, to_object)
         camera = trimesh.transform_points(view.camera[None], to_object)[0]
-        tops = trimesh.transform_points(tops, to_object)
         normals = normals @ to_object[:3, :3].T
         self._hollows = trimesh.transform_points(hollows, to_object)
         outline = outline_of(np.concatenate([points, self._hollows]))
-        self.surface = SurfaceModel(
-            points, normals, outline, unseen=_with_shadow(np.concatenate([points, tops]), camera)
-        )
-        self._bearings = [_bearing(camera)]
+        self._hidden = to_object_frame(hidden, self.first_pose[:3])
+        """(n, 2): the points of the table, in the object's frame, over which more of the object may be."""
+        self.surface = self._model(points, normals, outline)
+        self._views = [(_bearing(camera), 0.0)]
+        """The camera's bearing in each view so far, and the fraction of the object that the arm hid."""
 
-    def is_new_view(self, camera: Array, pose: Array) -> bool:
-        """Whether a camera at this point (3,) of the table's frame sees the object at `pose` from a new side."""
-        bearing = _bearing(self.surface.unplaced(camera, pose))
-        return bool(np.abs(wrap(np.array(self._bearings) - bearing)).min() >= NEW_VIEW)
+    def is_new_view(self, camera: Array, pose: Array, behind_arm: float) -> bool:
+        """Whether the camera sees a side of the object that it has not seen as well before.
 
-    def refine(self, view: DepthView, pose: Array) -> None:
-        """Add the newly visible surface of the object at `pose`, and remove points that the view sees through."""
+        Args:
+            camera: The camera's position (3,) in the table frame [m].
+            pose: The object's pose (6,).
+            behind_arm: The fraction of the object that the arm hides.
+        """
+        bearings, shares = np.array(self._views).T
+        is_alike = np.abs(wrap(bearings - _bearing(self.surface.unplaced(camera, pose)))) < NEW_VIEW
+        return not (is_alike & (shares < behind_arm + CLEARER)).any()
+
+    def refine(self, posed: PosedFrame, pose: Array, behind_arm: float = 0.0) -> None:
+        """Add the newly visible surface of the object, and remove the points and the space that the frame sees through.
+
+        Args:
+            posed: The frame, in which other objects are marked as such.
+            pose: The object's pose (6,).
+            behind_arm: The fraction of the object that the arm hides.
+        """
         surface = self.surface
-        camera = surface.unplaced(view.camera, pose)
-        self._bearings.append(_bearing(camera))
+        corners = [(*corner, z) for corner in surface.envelope_corners for z in (0.0, surface.height)]
+        view = posed.covering(surface.placed(np.array(corners), pose))
+        self._views.append((_bearing(surface.unplaced(view.camera, pose)), behind_arm))
         _, pixel, is_in_view, depth = view.project(surface.placed(surface.points, pose))
         is_behind = view.is_known[pixel] & (view.nearest_depth[pixel] > depth + 2 * view.tolerance)
         is_kept = ~(is_in_view & (is_behind | ((view.overshoot[pixel] > 1) & (surface.points[:, 2] > 2 * view.floor))))
@@ -103,26 +131,80 @@ class ShapeLearner:
         gaps, nearest = KDTree(old_points, balanced_tree=False).query(seen, k=4)
         faces_alike = np.einsum("nki,ni->nk", old_normals[nearest], normals) > 0.3
         is_known = (faces_alike & (gaps < KNOWN_WITHIN)).any(axis=1) | (gaps[:, 0] < SPACING / 2)
-        is_new = ~is_known & (gaps[:, 0] < GROWTH) & (seen[:, 2] > 1.5 * view.floor)
+        is_new = ~is_known & (seen[:, 2] > 1.5 * view.floor)
+        is_new[is_new] = _joined(seen[is_new], gaps[is_new, 0] < GROWTH)
 
         order = np.random.default_rng(0).permutation(len(old_points) + is_new.sum())
         points = np.concatenate([old_points, seen[is_new]])[order]
         normals = np.concatenate([old_normals, normals[is_new]])[order]
         _, pixel, is_in_view, _ = view.project(surface.placed(self._hollows, pose))
         self._hollows = self._hollows[~(is_in_view & view.is_table[pixel])]
-        outline = outline_of(np.concatenate([points, self._hollows]))
-        unseen = shapely.Polygon(surface.unseen_corners).intersection(
-            _with_shadow(np.concatenate([points, seen]), camera)
-        )
-        unseen = unseen.union(shapely.Polygon(outline)).convex_hull
-        self.surface = SurfaceModel(points, normals, outline, unseen=unseen)
+        self._hidden = self._hidden[~_is_bare(view, to_base_frame(self._hidden, pose[:3]))]
+        self.surface = self._model(points, normals, outline_of(np.concatenate([points, self._hollows])))
+
+    def _model(self, points: Array, normals: Array, outline: tuple[Point, ...]) -> SurfaceModel:
+        self._hidden = _adjoining(self._hidden, np.array(outline))
+        hull = cv2.convexHull(np.concatenate([self._hidden, outline], dtype=np.float32))
+        return SurfaceModel(points, normals, outline, unseen=shapely.Polygon(hull[:, 0]).buffer(SPACING, quad_segs=2))
+
+
+def _joined(points: Array, is_near: Mask) -> Mask:
+    """Which points (n, 3) are near the model, or linked to such a point by a chain of others."""
+    if is_near.all() or not is_near.any():
+        return is_near
+    tree = KDTree(points)
+    _, groups = connected_components(tree.sparse_distance_matrix(tree, _JOINING), directed=False)
+    return np.isin(groups, groups[is_near])
+
+
+def _is_bare(view: DepthView, places: Array) -> Mask:
+    """Whether nothing stands on these points (n, 2) of the table, but for what is too low to be told from it."""
+    _, pixel, is_in_view, _ = view.project(np.pad(places, ((0, 0), (0, 1)), constant_values=view.floor))
+    return is_in_view & (view.overshoot[pixel] > 0)
+
+
+def _hidden_space(view: DepthView, mask: Mask, points: Array, outline: shapely.Polygon) -> Array:
+    """The points (n, 2) of the table that an object hides, or that something else hides near it.
+
+    Args:
+        view: The view of the whole frame.
+        mask: The object's pixels.
+        points: The points (n, 3) of its surface, in the table frame [m].
+        outline: Its outline on the table.
+    """
+    shadow = _with_shadow(points, view.camera)
+    near = outline.buffer(OCCLUDED_REACH)
+    left, bottom, right, top = shadow.union(near).intersection(outline.buffer(_LONGEST_SHADOW)).bounds
+    places = np.mgrid[left:right:_CELL, bottom:top:_CELL].reshape(2, -1).T
+    _, pixel, is_in_view, depth = view.project(np.pad(places, ((0, 0), (0, 1)), constant_values=view.floor))
+    # Only what stands in front of the object's own pixels can cut it off.
+    own_depth = cv2.dilate(view.depth * mask, _BESIDE)
+    is_cut = ~mask & view.is_known & ~view.is_table & (view.depth < own_depth - NARROWEST_GAP)
+    is_cut &= cv2.dilate(mask.view(np.uint8), np.ones((2 * _EDGE_PIXELS + 1,) * 2, np.uint8)) == 0
+    _, patches = cv2.connectedComponents((~mask & view.is_known & ~view.is_table).view(np.uint8))
+    is_occluder = np.isin(patches, patches[is_cut])
+    is_occluded = is_in_view & is_occluder[pixel] & (view.depth[pixel] < depth - NARROWEST_GAP)
+    is_occluded &= shapely.contains_xy(near, *places.T)
+    return places[(is_occluded | shapely.contains_xy(shadow, *places.T)) & ~_is_bare(view, places)]
+
+
+def _adjoining(places: Array, outline: Array) -> Array:
+    """The points (n, 2), `_CELL` apart, that chains of such points join to an outline (corners, 2)."""
+    lower = np.concatenate([places, outline]).min(axis=0)
+    cells = np.rint((places - lower) / _CELL).astype(np.int32)
+    ring = np.rint((outline - lower) / _CELL).astype(np.int32)
+    raster = np.zeros(np.concatenate([cells, ring]).max(axis=0)[::-1] + 1, np.uint8)
+    raster[cells[:, 1], cells[:, 0]] = 1
+    cv2.fillPoly(raster, [ring], 1)
+    _, groups = cv2.connectedComponents(cv2.dilate(raster, np.ones((3, 3), np.uint8)))
+    return places[groups[cells[:, 1], cells[:, 0]] == groups[ring[0, 1], ring[0, 0]]]
 
 
 def _bearing(camera: Array) -> float:
     return math.atan2(camera[1], camera[0])
 
 
-def _hollows(view: DepthView, mask: Mask) -> Array:
+def hollows_of(view: DepthView, mask: Mask) -> Array:
     """Points (n, 3) of the table that lie hidden between a nearer and a farther part of the object, as in a mug.
 
     They count as the object's until the bare table is seen there.
@@ -246,6 +328,13 @@ def outline_of(points: Array) -> tuple[Point, ...]:
     return corners if shapely.LinearRing(corners).is_ccw else corners[::-1]
 
 
+def shape_of(surface: SurfaceModel) -> SeenShape:
+    """The polygons and the height of a learned model."""
+    polygons = surface.outline, surface.footprint, surface.envelope
+    outline, footprint, envelope = (tuple(polygon.exterior.coords[:-1]) for polygon in polygons)
+    return SeenShape(outline, footprint, envelope, round(float(np.percentile(surface.points[:, 2], 99)), 4))
+
+
 _MOST_CUBES = 150_000
 
 
@@ -260,8 +349,8 @@ class SeenObject:
 
     def description(self, name: str, mass: float) -> PushObject:
         """The object as a prism of its outline and height, with this mass [kg]."""
-        height = round(float(np.percentile(self.surface.points[:, 2], 99)), 4)
-        return flat_object(name, self.surface.outline.exterior.coords[:-1], height, mass)
+        shape = shape_of(self.surface)
+        return flat_object(name, shape.outline, shape.height, mass)
 
     def write_folder(self, folder: Path, obj: PushObject) -> None:
         """Fill `folder`, which exists, for the object that `description` gave."""

@@ -103,8 +103,14 @@ SAME_OUTLINE = 0.004
 """Two outlines within this Hausdorff distance count as the same [m]. It is doubled for an outline from the camera."""
 ENVELOPE_MARGIN = 0.012
 """The margin around an object with no mesh, for thin or shiny parts that the camera missed [m]."""
+FOOTPRINT_MARGIN = 0.004
+HIDDEN_SHARE = 0.4
+"""The footprint of an object with no mesh has `FOOTPRINT_MARGIN` [m] all round, and reaches into the space that the
+object hides by this fraction of its height. The camera misses about a quarter of the height on a rounded back."""
 SOLID_MARGIN = 0.012
 """A measured point of the object may be this far outside its shape, by noise and by the error of the pose [m]."""
+_FARTHEST_DISTANCE = 0.04
+"""Distances from the outline are tabulated up to this [m]."""
 _YAWS_OF_ROUND = 24
 _VIEW_STEP = 0.15
 """Viewing directions that differ by less than about this share one cached `VisibleSurface` [rad]."""
@@ -161,6 +167,7 @@ class SurfaceModel:
         self.points = points
         self.normals = normals
         self.outline = shapely.Polygon(outline)
+        self.outline_corners = np.array(outline)
         self.spacing = spacing
         self.unseen = unseen
         self.unseen_corners = shapely.get_coordinates(unseen)[:-1]
@@ -251,6 +258,35 @@ class SurfaceModel:
         return shapely.Polygon(cv2.convexHull(corners)[:, 0])
 
     @cached_property
+    def footprint(self) -> shapely.Polygon:
+        """The part of the `envelope` that the object is likely to fill."""
+        if self.unseen is None:
+            return self.envelope
+        near = self.outline.convex_hull.buffer(HIDDEN_SHARE * self.height, quad_segs=3)
+        likely = near.intersection(shapely.Polygon(self.unseen_corners))
+        return likely.buffer(FOOTPRINT_MARGIN, quad_segs=2).simplify(SPACING / 2).convex_hull
+
+    @cached_property
+    def _distance_field(self) -> tuple[Array, Array]:
+        """The corner (2,) of a raster of `SPACING`, and on it the signed distance from all that the object covers."""
+        lower = self.bounds[0, :2] - _FARTHEST_DISTANCE
+        columns, rows = np.ceil((self.bounds[1, :2] + _FARTHEST_DISTANCE - lower) / SPACING).astype(int)
+        covered = np.zeros((rows, columns), np.uint8)
+        covered[*np.rint((self.points[:, :2] - lower) / SPACING).astype(int).T[::-1]] = 1
+        cv2.fillPoly(covered, [np.rint((self.outline_corners - lower) / SPACING).astype(np.int32)], 1)
+        outside, inside = (cv2.distanceTransform(each, cv2.DIST_L2, 5) for each in (1 - covered, covered))
+        return lower, SPACING * (outside - inside)
+
+    def distance_from_above(self, points: Array) -> Array:
+        """The signed distance (n,) from the object of points (n, 2 or 3) of its frame, seen from above [m].
+
+        It is negative inside, and may be too low beyond 4 cm.
+        """
+        lower, field = self._distance_field
+        columns, rows = ((points[:, :2] - lower) / SPACING + 0.5).astype(np.int32).T
+        return field[rows.clip(0, len(field) - 1), columns.clip(0, field.shape[1] - 1)]
+
+    @cached_property
     def envelope_corners(self) -> Array:
         """(k, 2): the corners of `envelope`."""
         return shapely.get_coordinates(self.envelope)[:-1]
@@ -301,3 +337,32 @@ class SurfaceModel:
         seen = facing[nearness > nearest[tuple(cells.T)] - 3 * cell]
         tree = KDTree(self.points[seen], balanced_tree=False, compact_nodes=False)
         return VisibleSurface(self.points[seen], self.normals[seen], tree)
+
+
+class PlacedSurface(NamedTuple):
+    """An object's model, at its pose (6,) in the table frame."""
+
+    surface: SurfaceModel
+    pose: Array
+
+    @property
+    def centre(self) -> Array:
+        """The point (2,) of the table that is under its centre."""
+        return self.surface.centre_at(self.pose)
+
+    @property
+    def outline(self) -> shapely.Polygon:
+        """Its outline on the table."""
+        return shapely.Polygon(to_base_frame(self.surface.outline_corners, self.pose[:3]))
+
+    def distance(self, points: Array) -> Array:
+        """About how far points (n, 3) of the table frame are beside or above the object [m]; negative if inside."""
+        local = self.surface.unplaced(points, self.pose)
+        above = local[:, 2] - self.surface.height
+        beside = self.surface.distance_from_above(local)
+        return np.where(above > SPACING, np.maximum(beside, above), beside)
+
+    def overlaps(self, other: "PlacedSurface") -> bool:
+        """Whether the two share too much of the table to be two things."""
+        outlines = self.outline, other.outline
+        return bool(shapely.intersection(*outlines).area > 0.3 * shapely.area(outlines).min())

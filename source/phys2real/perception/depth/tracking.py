@@ -141,6 +141,8 @@ class PoseEstimate:
     doubt: Doubt | None = None
     places: tuple[Array, ...] = ()
     """If the doubt is "several": the centre (2,) of each candidate [m]."""
+    behind_arm: float = 0.0
+    """The fraction of the object's visible surface that the arm occludes."""
 
 
 class PoseTracker:
@@ -174,37 +176,58 @@ class PoseTracker:
         self._motion = np.zeros(6)
         self._pattern: TextureTemplate | None = None
         self._is_yaw_settled = False
-        """Whether the last search left a single yaw, up to the object's symmetry."""
         self._look_alikes: list[Array] = []
         self._search_at = -math.inf
 
+    @property
+    def pose(self) -> Array | None:
+        """The last pose (6,) that was sure, if there has been one."""
+        return self._pose
+
+    @property
+    def is_yaw_settled(self) -> bool:
+        """Whether the last search left a single yaw, up to the object's symmetry."""
+        return self._is_yaw_settled
+
+    def move_to(self, pose: Array, is_yaw_settled: bool = False) -> None:
+        """Go on from this pose (6,), which is known by other means. If `is_yaw_settled`, no search need confirm it."""
+        self._pose = pose
+        self._motion = np.zeros(6)
+        self._is_yaw_settled |= is_yaw_settled
+
+    def follow(self, posed: PosedFrame) -> PoseEstimate:
+        """Estimate the pose in the next frame by ICP from the last pose, with no search.
+
+        Without a pose, the doubt is "absent" if the last place is seen to be empty, and otherwise "hidden".
+        """
+        if self._pose is None:
+            return PoseEstimate(None, 0.0, doubt="absent")
+        last = self._pose
+        start = last + MOMENTUM * self._motion
+        self._motion = np.zeros(6)
+        registration = Registration(self.surface, posed.around(self.surface, start), start)
+        match = judge(registration, registration.refined(start, most_lean=PUSHED_LEAN))
+        if match.confidence < LEAST_CONFIDENCE:  # it may only have moved farther than a fine fit reaches
+            registration = Registration(self.surface, registration.view, match.pose)
+            rough = registration.refined(start, COARSE_SCALES, PUSHED_LEAN)
+            # After a large turn, that fit has run out of steps, and has compared the wrong sides.
+            registration = Registration(self.surface, registration.view, rough)
+            match = judge(registration, registration.refined(rough, COARSE_SCALES, PUSHED_LEAN))
+        if match.confidence < LEAST_CONFIDENCE:
+            has_left = weigh(registration, last).contradicted > 3 * MOST_CONTRADICTED
+            return PoseEstimate(None, match.confidence, doubt="absent" if has_left else "hidden")
+        estimate = self._accept(registration, match)
+        self._motion[:3] = (self._pose - last)[:3]
+        return estimate
+
     def update(self, posed: PosedFrame) -> PoseEstimate:
-        """Estimate the pose in the next frame."""
-        estimate = PoseEstimate(None, 0.0, doubt="absent")
-        has_left = True
-        if self._pose is not None:
-            last = self._pose
-            start = last + MOMENTUM * self._motion
-            self._motion = np.zeros(6)
-            registration = Registration(self.surface, posed.around(self.surface, start), start)
-            match = judge(registration, registration.refined(start, most_lean=PUSHED_LEAN))
-            if match.confidence < LEAST_CONFIDENCE:  # it may only have moved farther than a fine fit reaches
-                registration = Registration(self.surface, registration.view, match.pose)
-                rough = registration.refined(start, COARSE_SCALES, PUSHED_LEAN)
-                # After a large turn, that fit has run out of steps, and has compared the wrong sides.
-                registration = Registration(self.surface, registration.view, rough)
-                match = judge(registration, registration.refined(rough, COARSE_SCALES, PUSHED_LEAN))
-            if match.confidence >= LEAST_CONFIDENCE:
-                estimate = self._accept(registration, match)
-                self._motion[:3] = (self._pose - last)[:3]
-            else:
-                has_left = weigh(registration, self._pose).contradicted > 3 * MOST_CONTRADICTED
-                estimate = PoseEstimate(None, match.confidence, doubt="absent" if has_left else "hidden")
+        """Estimate the pose in the next frame, and search for the object if it is lost and a search is due."""
+        estimate = self.follow(posed)
         is_followed = estimate.pose is not None and (self._is_yaw_settled or estimate.yaw_source is None)
         # A recording's times need not be in order, so a search also comes if the clock has been set back.
         is_due = not 0 < self._search_at - posed.frame.time <= 2 * self._search_interval
         if not is_followed and is_due:
-            estimate = self._search(posed, has_left and estimate.pose is None, estimate)
+            estimate = self._search(posed, estimate.doubt == "absent", estimate)
         elif not is_followed:
             return estimate
         self._search_at = posed.frame.time + self._search_interval
@@ -222,7 +245,7 @@ class PoseTracker:
         if is_first_of_round or (source is not None and self._needs_new_pattern(pose)):
             self._pattern = TextureTemplate(registration, pose)
         self._pose = pose
-        return PoseEstimate(pose, match.confidence, source)
+        return PoseEstimate(pose, match.confidence, source, behind_arm=match.evidence.behind_arm)
 
     def _without_help_from_shape(self, registration: Registration, pose: Array) -> tuple[Array, YawSource | None]:
         """The pose at the yaw that the texture gives. Failing that, a round object keeps its last yaw."""
@@ -239,11 +262,14 @@ class PoseTracker:
         taken_at = self._pattern.pose
         return abs(wrap(pose[2] - taken_at[2])) > PATTERN_TURN or math.dist(pose[:2], taken_at[:2]) > PATTERN_SHIFT
 
+    @property
+    def _last_yaw(self) -> float | None:
+        return self._first_yaw if self._pose is None else self._pose[2]
+
     def _search(self, posed: PosedFrame, has_left: bool, otherwise: PoseEstimate) -> PoseEstimate:
         """Search the whole frame. A distant candidate is accepted only if the object `has_left` its last place."""
         surface = self.surface
-        last_yaw = self._first_yaw if self._pose is None else self._pose[2]
-        found = search(surface, posed, self._region, last_yaw)
+        found = search(surface, posed, self._region, self._last_yaw)
         centres = [surface.centre_at(candidate.match.pose) for candidate in found]
         eligible = [index for index, centre in enumerate(centres) if self._may_be_at(centre, has_left)]
         if self._pose is None and self._point is not None and eligible:
@@ -259,6 +285,13 @@ class PoseTracker:
             return PoseEstimate(None, candidate.match.confidence, doubt="hidden")
 
         self._look_alikes += centres[:chosen] + centres[chosen + 1 :]
+        return self.adopt(candidate, posed)
+
+    def adopt(self, candidate: PoseCandidate, posed: PosedFrame) -> PoseEstimate:
+        """Take a candidate that a search of this frame has found for the object, at the yaw nearest its last."""
+        surface = self.surface
+        last_yaw = self._last_yaw
+        self._motion = np.zeros(6)
         best = candidate.match.pose
         pose = self._pose = best if last_yaw is None else self._nearest_equivalent(candidate, last_yaw)
         has_one_yaw = all(self._is_symmetry(tie[2] - best[2]) for tie in candidate.ties)

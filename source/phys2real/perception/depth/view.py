@@ -1,12 +1,13 @@
 """Preparing a depth frame for pose estimation, and clustering what stands on the table.
 
-A `DepthView` is a window of a frame whose pixels are labelled as table, arm or raised (anything else above the table),
-with the sensor's noise measured on the table. Clustering the raised points picks out an object that has no mesh.
+A `DepthView` is a window of a frame whose pixels are labelled as table, arm, another object or raised (anything else
+above the table), with the sensor's noise measured on the table. Clustering the raised points finds what has no mesh.
 """
 
 import itertools
 import math
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,11 +16,10 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import inverse_transform_points
 from phys2real.perception.depth.arm import ConvexSolid, is_inside
-from phys2real.perception.depth.surface import SurfaceModel
+from phys2real.perception.depth.surface import PlacedSurface, SurfaceModel
 from phys2real.perception.frames import DepthFrame
 
 type Mask = NDArray[np.bool_]
@@ -28,11 +28,17 @@ LEAST_NOISE = 0.0008
 """The smallest standard deviation that is assumed for a measured height [m]."""
 WINDOW_MARGIN = 0.03
 """A window around the object extends this far beyond its bounding box [m]."""
+OWN_REACH = 0.02
+"""Of two objects, the nearer one owns a point that is within this distance of its outline [m]."""
+SURE_REACH = 0.007
+"""An object owns a point this near its outline, even if the point could belong to one that is not found yet [m]."""
 _NEAR_TABLE = 0.008
 _SMOOTHED_STEP = 0.006
 """The bilateral filter preserves steps in depth that are larger than this [m]."""
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 _FAR = np.float32(100.0)
+_DARKEST = 45
+"""A pixel has a hue if its three colours add up to more than this."""
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,17 @@ class PosedFrame:
     """The camera's pose (4, 4) in the table frame."""
     arm: list[ConvexSolid] = field(default_factory=list)
     """The arm's volumes in the table frame."""
+    is_other: Callable[[Array], Mask] | None = None
+    """Says which of some points (n, 3) of the table frame belong to other objects. Views treat those as occluders."""
+
+    def among(self, others: Sequence[PlacedSurface], own: PlacedSurface | None = None) -> "PosedFrame":
+        """The frame for measuring one object, which is at about `own` if that is known, among these others."""
+
+        def is_other(points: Array) -> Mask:
+            reach = SURE_REACH if own is None else np.minimum(own.distance(points), OWN_REACH)
+            return np.logical_or.reduce([other.distance(points) < reach for other in others])
+
+        return replace(self, is_other=is_other if others else None)
 
     def whole(self) -> "DepthView":
         """The view of the whole frame."""
@@ -54,7 +71,10 @@ class PosedFrame:
         pixels."""
         (left, bottom, _), (right, top, _) = surface.bounds + np.array([[-WINDOW_MARGIN], [WINDOW_MARGIN]])
         box = np.array(list(itertools.product((left, right), (bottom, top), (0.0, surface.height))))
-        corners = surface.placed(box, pose)
+        return self.covering(surface.placed(box, pose))
+
+    def covering(self, corners: Array) -> "DepthView":
+        """The view of the smallest window that shows these points (n, 3) of the table frame."""
         pixels = self.frame.project(inverse_transform_points(self.table_from_camera, corners))
         size = np.array(self.frame.depth.shape[::-1])
         first_column, first_row = pixels.min(axis=0).clip(0, size - 8).astype(int)
@@ -118,18 +138,23 @@ class DepthView:
 
         is_above = self.is_known & (self.points[..., 2] > self.floor)
         arm = np.zeros(raw.shape, np.uint8)
-        arm[is_above] = is_inside(posed.arm, self.points.reshape(-1, 3).compress(is_above.ravel(), axis=0))
+        above = self.points.reshape(-1, 3).compress(is_above.ravel(), axis=0)
+        arm[is_above] = is_inside(posed.arm, above)
         self.is_arm: Mask = cv2.dilate(arm, _NEIGHBOURS) > 0
+        self.is_other: Mask = np.zeros(raw.shape, bool)
+        """The pixels that show another object."""
+        if posed.is_other is not None:
+            self.is_other[is_above] = posed.is_other(above)
         self.nearest_depth: np.ndarray = cv2.erode(np.where(self.is_known, self.depth, _FAR), _NEIGHBOURS)
         """The least depth in each pixel's 3 x 3 neighbourhood; very large if none was measured [m]."""
         is_smeared = self.depth - self.nearest_depth > 2 * self.tolerance  # it may lie between two surfaces
-        self.is_raised: Mask = is_above & ~self.is_arm & ~is_smeared
+        self.is_raised: Mask = is_above & ~self.is_arm & ~self.is_other & ~is_smeared
         self.is_table: Mask = self.is_known & ~is_above
         """The pixels that show the table, or anything lower."""
 
     @cached_property
     def raised(self) -> Array:
-        """The points (n, 3) that are neither the table nor the arm."""
+        """The points (n, 3) that are neither the table, the arm nor another object."""
         return self.points.reshape(-1, 3).compress(self.is_raised.ravel(), axis=0).astype(float)
 
     @cached_property
@@ -161,6 +186,14 @@ class DepthView:
         colour = np.ascontiguousarray(self._frame.colour[self._window])
         return cv2.cvtColor(colour, cv2.COLOR_RGB2GRAY).astype(np.float32)
 
+    def hues(self, mask: Mask) -> Array:
+        """The shares (n, 3) of red, green and blue in the mask's pixels, which shading leaves alone; NaN if unknown."""
+        if self._frame.colour is None:
+            return np.full((np.count_nonzero(mask), 3), np.nan)
+        colours = self._frame.colour[self._window][mask].astype(float)
+        sums = colours.sum(axis=1, keepdims=True)
+        return colours / np.where(sums > _DARKEST, sums, np.nan)
+
     def project(self, points: Array) -> Projection:
         """Where points (..., 3) of the table's frame appear."""
         in_camera = (points - self.camera) @ self.axes
@@ -191,12 +224,6 @@ LEAST_AREA = 4e-4
 """A cluster, or a patch with no depth, counts if it has this area across the line of sight [m²]."""
 TALLEST = 0.4
 """Points higher than this belong to nothing on the table [m]."""
-MOST_HOLES = 0.65
-"""An object may lack depth in this fraction of its pixels, including the holes along its edges."""
-MOST_BESIDE_ARM = 0.05
-"""The arm may cover this fraction of the pixels around an object."""
-POINTING_REACH = 0.05
-"""The point with which a user picks the object may be this far beside it [m]."""
 SHINY_REMEDY = "Cover it with matt tape or spray, or track it with a marker."
 _CELL = 0.003
 
@@ -256,58 +283,3 @@ def has_blind_patch(view: DepthView, region: shapely.Polygon) -> bool:
 def list_places(places: list[Array]) -> str:
     """Points (2,) of the table as text for a message."""
     return " and ".join(f"({x:z.2f}, {y:z.2f})" for x, y in places[:6])
-
-
-def choose_cluster(view: DepthView, region: shapely.Polygon, point: Array | None) -> Cluster:
-    """Pick the object to push, if it has no mesh.
-
-    Args:
-        view: A view of the whole frame.
-        region: The part of the table in which the object's centre must be.
-        point: The x and y [m] at which the user says that it lies, or None if it must be the only thing there.
-
-    Raises:
-        InputError: No single thing is there, or the camera does not see it well enough to take its shape.
-    """
-    found = clusters(view, region)
-    if point is not None:
-        gaps = [np.linalg.norm(cluster.points[:, :2] - point, axis=1).min() for cluster in found]
-        if found and min(gaps) > POINTING_REACH:
-            places = list_places([cluster.centre for cluster in found])
-            raise InputError(f"Nothing lies at {list_places([point])}. The camera sees things at {places}.")
-        found = [found[int(np.argmin(gaps))]] if found else []
-    if any(_is_behind_arm(view, cluster.mask) for cluster in found):
-        raise InputError("The arm hides part of the object. Guide the arm aside, with the pusher still in view.")
-    if len(found) != 1 and has_blind_patch(view, region):
-        raise InputError(f"Something on the table gives almost no depth. It may be shiny or clear. {SHINY_REMEDY}")
-    if not found:
-        raise InputError(
-            f"The table is empty, or the object is lower than {2000 * view.floor:.0f} mm. "
-            "Put it in the workspace, in the camera's view."
-        )
-    if len(found) > 1:
-        raise InputError(
-            f"There are {len(found)} things on the table, at {list_places([cluster.centre for cluster in found])}. "
-            "Take the others away, or name one with --point X Y."
-        )
-    _require_in_full_view(view, found[0].mask)
-    return found[0]
-
-
-def _with_border(mask: Mask) -> Mask:
-    return cv2.dilate(mask.view(np.uint8), np.ones((9, 9), np.uint8)) > 0
-
-
-def _is_behind_arm(view: DepthView, mask: Mask) -> bool:
-    border = _with_border(mask) & ~mask
-    is_in_front = view.is_arm & (view.depth < np.median(view.depth[mask]))
-    return bool(np.sum(border & is_in_front) > MOST_BESIDE_ARM * border.sum())
-
-
-def _require_in_full_view(view: DepthView, mask: Mask) -> None:
-    grown = _with_border(mask)
-    if grown[[0, -1]].any() or grown[:, [0, -1]].any():
-        raise InputError("The object is at the edge of the picture. Move it towards the middle.")
-    holes = np.sum(grown & ~view.is_known)
-    if holes > MOST_HOLES * (holes + mask.sum()):
-        raise InputError(f"The object gives little depth. It may be shiny, clear or very thin. {SHINY_REMEDY}")

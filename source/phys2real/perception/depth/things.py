@@ -1,0 +1,201 @@
+"""Telling apart the things on the table that have no model yet, and checking that each is in full view.
+
+One view cannot always tell two things that touch from one thing with two parts. Where it is unsure, this module keeps
+them as one, since that mistake shows at the first push and the other never does. It parts them only at a gap, at a
+short and narrow neck, or between two bulky parts that differ in colour and do not make one block.
+"""
+
+import cv2
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from phys2real.core.errors import InputError
+from phys2real.geometry.arrays import Array
+from phys2real.perception.depth.shape_learning import hollows_of
+from phys2real.perception.depth.view import SHINY_REMEDY, Cluster, DepthView, Mask, clusters
+
+LEAST_BULK = 0.011
+"""A part is a thing of its own only if a circle of this radius fits in its outline [m]."""
+NECK_SHARE = 0.55
+"""Two things may touch along this fraction of the narrower one's width."""
+LONGEST_NECK = 0.01
+"""A longer neck is a part of one thing, such as a dumbbell's bar [m]."""
+OTHER_HUE = 0.09
+"""Two hues differ if the shares of red, green and blue are this far apart."""
+LEAST_CONVEXITY = 0.85
+"""A part that only its colour sets apart must fill this fraction of its convex hull."""
+MOST_HOLES = 0.65
+"""An object may lack depth in this fraction of its pixels, including the holes along its edges."""
+MOST_BESIDE_ARM = 0.05
+"""The arm may cover this fraction of the pixels around an object."""
+BEHIND_ARM = "The arm hides part of the object. Guide the arm aside, with the pusher still in view."
+_CELL = 0.002
+_CLOSING = np.ones((3, 3), np.uint8)
+_BEYOND_REGION = 0.15
+_FEWEST_HUES = 30
+
+
+def separate_things(view: DepthView, region: shapely.Polygon) -> list[Cluster]:
+    """The things whose centre is in `region` of the table, in the order of their y."""
+    groups = _with_hidden_joints(view, clusters(view, region.buffer(_BEYOND_REGION)))
+    things = [thing for group in groups for thing in _parted(view, group)]
+    return sorted((each for each in things if region.contains(shapely.Point(each.centre))), key=lambda c: c.centre[1])
+
+
+def hue_of(view: DepthView, mask: Mask) -> Array | None:
+    """The median shares (3,) of red, green and blue in some pixels, or None if too few have a colour."""
+    hues = view.hues(mask)
+    hues = hues[np.isfinite(hues[:, 0])]
+    return np.median(hues, axis=0) if len(hues) >= _FEWEST_HUES else None
+
+
+def hues_differ(hue: Array | None, other: Array | None) -> bool:
+    """Whether two results of `hue_of` are known, and clearly not the same."""
+    return hue is not None and other is not None and bool(np.linalg.norm(hue - other) > OTHER_HUE)
+
+
+def is_bulky(thing: Cluster) -> bool:
+    """Whether a thing is too wide to be another's handle or spout."""
+    return bool(_TopView(thing.points).widths(thing.points).max() >= LEAST_BULK)
+
+
+def is_behind_arm(view: DepthView, thing: Cluster) -> bool:
+    """Whether the arm may hide a part of a thing, or the joint between two parts of it."""
+    border = _with_border(thing.mask) & ~thing.mask
+    is_in_front = view.is_arm & (view.depth < np.median(view.depth[thing.mask]))
+    return bool(np.sum(border & is_in_front) > MOST_BESIDE_ARM * border.sum())
+
+
+def require_in_full_view(view: DepthView, thing: Cluster) -> None:
+    """Raise `InputError` unless the camera sees a thing well enough to take its shape."""
+    grown = _with_border(thing.mask)
+    if is_behind_arm(view, thing):
+        raise InputError(BEHIND_ARM)
+    if grown[[0, -1]].any() or grown[:, [0, -1]].any():
+        raise InputError("The object is at the edge of the picture. Move it towards the middle.")
+    holes = np.sum(grown & ~view.is_known)
+    if holes > MOST_HOLES * (holes + thing.mask.sum()):
+        raise InputError(f"The object gives little depth. It may be shiny, clear or very thin. {SHINY_REMEDY}")
+
+
+def _with_border(mask: Mask) -> Mask:
+    return cv2.dilate(mask.view(np.uint8), np.ones((9, 9), np.uint8)) > 0
+
+
+def _cluster(view: DepthView, mask: Mask) -> Cluster:
+    return Cluster(mask, view.points[mask].astype(float))
+
+
+def _with_hidden_joints(view: DepthView, groups: list[Cluster]) -> list[Cluster]:
+    """Join each slender thing to a larger one from behind which it sticks out, as a pan's handle does."""
+    joined: list[Cluster] = []
+    for group in sorted(groups, key=lambda each: -len(each.points)):
+        border = _with_border(group.mask)
+        nearest = view.depth[group.mask].min()
+        fronts = [index for index, each in enumerate(joined) if (view.depth[border & each.mask] < nearest).any()]
+        if fronts and not is_bulky(group):
+            joined[fronts[0]] = _cluster(view, joined[fronts[0]].mask | group.mask)
+        else:
+            joined.append(group)
+    return joined
+
+
+class _TopView:
+    """A raster of the part of the table under some points (n, 3)."""
+
+    def __init__(self, points: Array) -> None:
+        self._lower = points[:, :2].min(axis=0) - 4 * _CELL
+        self._shape = np.max(self.cells(points), axis=1) + 5
+
+    def cells(self, points: Array) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+        """The index of the cell under each point (n, 3)."""
+        first, second = np.rint((points[:, :2] - self._lower) / _CELL).astype(np.intp).T
+        return first, second
+
+    def widths(self, points: Array) -> Array:
+        """For each cell, the radius of the largest circle around it that the points (n, 3) cover [m]."""
+        covered = np.zeros(self._shape, np.uint8)
+        covered[self.cells(points)] = 1
+        covered = np.asarray(cv2.dilate(covered, _CLOSING, iterations=2), np.uint8)
+        return (_CELL * (cv2.distanceTransform(covered, cv2.DIST_L2, 5) - 2)).clip(min=0)
+
+
+def _parted(view: DepthView, group: Cluster) -> list[Cluster]:
+    """The things that make up a group of points."""
+    labels = _by_colour(view, group)
+    if labels is None:
+        labels = _by_neck(view, group)
+    if labels is None or np.ptp(labels) == 0:
+        return [group]
+    image = np.full(group.mask.shape, -1)
+    image[group.mask] = labels
+    return [thing for label in np.unique(labels) for thing in _parted(view, _cluster(view, image == label))]
+
+
+def _by_neck(view: DepthView, group: Cluster) -> NDArray[np.intp] | None:
+    """A label (n,) for each point, if the outline falls into bulky parts when it is eroded a little."""
+    top = _TopView(group.points)
+    widths = top.widths(np.concatenate([group.points, hollows_of(view, group.mask)]))
+    for erosion in np.arange(0, NECK_SHARE * widths.max(), _CELL):
+        parts, count = ndimage.label(widths > erosion)
+        peaks = np.array(ndimage.maximum(widths, parts, range(1, count + 1)))
+        bulky = np.flatnonzero(peaks >= max(LEAST_BULK, erosion / NECK_SHARE))
+        if len(bulky) < 2:
+            continue
+        smallest = bulky[peaks[bulky].argmin()]
+        deeper = (erosion + peaks[smallest]) / 2
+        cores = np.where(np.isin(parts, bulky + 1) & (widths > deeper), parts, 0)
+        gap = _CELL * ndimage.distance_transform_edt(cores != smallest + 1)[(cores > 0) & (cores != smallest + 1)].min()
+        # Erosion takes a square corner back by 1.4 times as much as a side.
+        if erosion == 0 or gap < 2.4 * deeper + LONGEST_NECK:
+            seeds = parts * np.isin(parts, bulky + 1)
+            nearest = ndimage.distance_transform_edt(seeds == 0, return_distances=False, return_indices=True)
+            return seeds[tuple(nearest)][top.cells(group.points)]
+    return None
+
+
+def _by_colour(view: DepthView, group: Cluster) -> NDArray[np.intp] | None:
+    """A label (n,) for each point, if a bulky, convex part of one hue stands beside the rest, and is not flush."""
+    hues = view.hues(group.mask)
+    has_hue = np.isfinite(hues[:, 0])
+    if has_hue.mean() < 0.8:
+        return None
+    hues = hues[has_hue]
+    points = group.points[has_hue]
+    top = _TopView(group.points)
+    for hue in _main_hues(hues):
+        is_alike = np.linalg.norm(hues - hue, axis=1) < OTHER_HUE
+        part, rest = top.widths(points[is_alike]), top.widths(points[~is_alike])
+        is_part, is_rest = part > 0, rest > _CELL
+        if min(part.max(), rest.max()) < 1.4 * LEAST_BULK or _convexity(part > _CELL) < LEAST_CONVEXITY:
+            continue
+        is_on_top = np.sum(is_part & _hull_of(is_rest)) > 0.6 * is_part.sum()  # a label, a lid or a button
+        heights = [np.percentile(points[side, 2], 95) for side in (is_alike, ~is_alike)]
+        is_flush = np.ptp(heights) < view.tolerance and _convexity(is_part | is_rest) > 0.93
+        if not (is_on_top or is_flush or np.sum(is_part & is_rest) > 0.2 * min(is_part.sum(), is_rest.sum())):
+            to_part, to_rest = (ndimage.distance_transform_edt(each <= _CELL) for each in (part, rest))
+            return (to_part < to_rest)[top.cells(group.points)].astype(np.intp)
+    return None
+
+
+def _main_hues(hues: Array) -> list[Array]:
+    """The commonest hues (3,) among some (n, 3), which all differ."""
+    found = []
+    sample = hues[:: len(hues) // 200 + 1]
+    while len(sample) >= 15:
+        distances = np.linalg.norm(sample[:, None] - sample, axis=2)
+        commonest = (distances < OTHER_HUE / 2).sum(axis=1).argmax()
+        found.append(sample[commonest])
+        sample = sample[distances[commonest] > OTHER_HUE]
+    return found if len(found) > 1 else []
+
+
+def _hull_of(mask: Mask) -> Mask:
+    hull = cv2.convexHull(cv2.findNonZero(mask.view(np.uint8)))
+    return cv2.fillConvexPoly(np.zeros(mask.shape, np.uint8), hull, 1) > 0
+
+
+def _convexity(mask: Mask) -> float:
+    return float(mask.sum() / _hull_of(mask).sum())
