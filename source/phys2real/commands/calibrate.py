@@ -21,8 +21,9 @@ from phys2real.core.options import (
     seed_option,
     tracker_option,
 )
-from phys2real.objects.model import find_object
+from phys2real.objects.model import find_object, load_object
 from phys2real.objects.pusher import Pusher
+from phys2real.perception.cell_layout import MarkerSettings
 from phys2real.runs.run import RUN_FILE, Run
 
 SIMULATED_CALIBRATION_FILE = "calibration-sim.json"
@@ -45,8 +46,14 @@ class CalibrateConfig(CommandConfig):
     robot: str = robot_option()
     tracker: Literal["depth"] | None = tracker_option()
     cell: Path | None = cell_option()
+    name: str | None = option(
+        "For a cell with several markers: the object's name in tracker.ids. Default: the name of its folder.",
+        None,
+        metavar="NAME",
+    )
     out: Path | None = option(
-        "A new file. Default: calibration.json beside the cell file, or calibration-sim.json for sim.",
+        "A new file. Default: calibration.json beside the cell file, or calibration-sim.json for sim. With several "
+        "markers, the object's name is added, as in calibration-mug.json.",
         None,
         metavar="FILE",
     )
@@ -57,6 +64,7 @@ class CalibrateConfig(CommandConfig):
     def main(self, stdout: TextIO) -> None:
         from phys2real.hardware.connecting import CALIBRATION_FILE, beside_cell_file, find_cell, is_simulated
         from phys2real.hardware.simulated_cell.faults import parse_flaws
+        from phys2real.perception.calibration.file import marker_calibration_file
 
         folder, pusher = (None, Pusher()) if self.object is None else _find_object(self.object)
         cell = find_cell(self.robot, self.cell, pusher, self.tracker)
@@ -69,7 +77,16 @@ class CalibrateConfig(CommandConfig):
             raise InputError("--plant is for --robot sim only.")
         flaws = parse_flaws(self.plant)
         flaws.require_suited(cell.has_depth_camera)
-        out = self.out or beside_cell_file(self.cell, SIMULATED_CALIBRATION_FILE if simulated else CALIBRATION_FILE)
+        out = beside_cell_file(self.cell, SIMULATED_CALIBRATION_FILE if simulated else CALIBRATION_FILE)
+        if folder is not None and isinstance(cell.tracker, MarkerSettings) and cell.tracker.ids:
+            name = self.name or _default_name(folder)
+            (number,) = cell.tracker.names_by_id([name])
+            one_marker = cell.tracker.model_copy(update={"ids": {load_object(folder).name: number}})
+            cell = cell.model_copy(update={"tracker": one_marker})
+            out = marker_calibration_file(out, name)
+        elif self.name is not None:
+            raise InputError("--name picks one of several markers. Leave it out, or give ids under [tracker].")
+        out = self.out or out
         require_new_file(out)
 
         if folder is None or cell.has_depth_camera:
@@ -99,6 +116,11 @@ class CalibrateConfig(CommandConfig):
                 f"{1000 * slope_y:z.1f} mm a metre along x and y\nCalibration: {out}",
                 file=stdout,
             )
+
+
+def _default_name(folder: Path) -> str:
+    """The folder's name, as in a task file. A run's copy of its object has only the name that is stored in it."""
+    return load_object(folder).name if (folder.parent / RUN_FILE).is_file() else folder.resolve().name
 
 
 def _find_object(name: str) -> tuple[Path, Pusher]:

@@ -236,7 +236,7 @@ def plan_back_off(
     """
     height = tip[2] - table.height_at(tip)
     parts = cell.pusher.shape.working_parts
-    can_hook = any(part.reach(part.top) < parts[0].reach(parts[0].top) for part in parts)
+    can_hook = any(section.width < parts[0].sections[-1].width for part in parts[1:] for section in part.sections)
     polygons, reaches = [], []
     for solid, pose in placed:
         for corners in (solid.outline, solid.footprint)[: 1 + can_hook]:

@@ -305,32 +305,39 @@ def _is_near_edge(table: shapely.Polygon, point: Array, margin: float) -> bool:
 
 
 class NeighbourGuard(Guard):
-    """Stops the arm if the pushed object runs into a neighbour that it may not nudge, even one that is hidden.
+    """Stops the arm if the pushed object, or one that it nudges, runs into a neighbour that is to stay put.
 
-    Objects may lie side by side, and a footprint may include space that a camera has not seen. So what counts is an
-    overlap that is deeper than the tracker's errors, and larger than it was at the start.
+    That protects even a neighbour that is hidden. Objects may lie side by side, and a footprint may include space that
+    a camera has not seen. So what counts is an overlap that is deeper than the tracker's errors, and new.
     """
 
     DEPTH = 0.005
-    """The footprints may overlap by this much [m]."""
-    GROWTH = 1.25
-    """A deeper overlap, if it was there at the start, may grow by this factor in area."""
+    """An object may get this far into a neighbour's footprint, and this much farther than it was at the start [m]."""
 
     def __init__(self) -> None:
-        self._cores: dict[str, tuple[shapely.Geometry, float]] = {}
-        """For each neighbour: its footprint less `DEPTH`, and the area of that which may be overlapped [m²]."""
+        self._cores: dict[str, shapely.Geometry] | None = None
+        """For each neighbour that is to stay put: the part of its footprint that nothing may enter."""
 
     def check_approach(self, tick: Tick) -> None:
-        for each in tick.neighbours:
-            if each.name not in self._cores and not each.may_be_nudged:
-                core = each.footprint.buffer(-self.DEPTH)
-                shapely.prepare(core)
-                self._cores[each.name] = core, self.GROWTH * core.intersection(tick.footprint.buffer(self.DEPTH)).area
+        if self._cores is not None:
+            return
+        movable = [tick.footprint, *(each.footprint for each in tick.neighbours if each.may_be_nudged)]
+        occupied = shapely.union_all(movable).buffer(self.DEPTH)
+        fixed = [each for each in tick.neighbours if not each.may_be_nudged]
+        self._cores = {each.name: each.footprint.buffer(-self.DEPTH).difference(occupied) for each in fixed}
+        shapely.prepare(list(self._cores.values()))
 
     def check_push(self, tick: Tick) -> None:
-        for name, (core, allowed) in self._cores.items():
-            if core.intersects(tick.footprint) and core.intersection(tick.footprint).area > allowed:
-                raise Stop("other_moved", f"The object ran into {name!r}. Leave it more room.", name)
+        if not self._cores:
+            return
+        moving = [("The object", tick.footprint)]
+        moving += [(repr(each.name), each.footprint) for each in tick.neighbours if each.has_moved]
+        for mover, footprint in moving:
+            for name, is_hit in zip(
+                self._cores, shapely.intersects(list(self._cores.values()), footprint), strict=True
+            ):
+                if is_hit:
+                    raise Stop("other_moved", f"{mover} ran into {name!r}. Leave it more room.", name)
 
 
 class NudgeGuard(Guard):

@@ -204,6 +204,7 @@ def _observe(server: ArmServer, pushed: str | None) -> tuple[frozenset[str], set
         The names of the hidden objects, and the times at which a pose of the object `pushed` came [s].
     """
     monitors = server.monitors
+    server.tick()  # a camera's search may have taken seconds
     began = server.state.time
 
     def has_begun() -> bool:

@@ -39,7 +39,7 @@ class _Interrupted(BaseException):
 
 
 class Watchdog:
-    """Guards calls that the main thread makes. It takes over the process's SIGALRM.
+    """Guards calls that the main thread makes. Until `close`, it takes over the process's SIGALRM.
 
     Args:
         report: Called from another thread with the reason, just before the process is ended.
@@ -50,7 +50,8 @@ class Watchdog:
         self._hung: dict[str, Stop] = {}
         self._running: tuple[str, float, float] | None = None
         """The name of the call that is running, its time limit [s], and when that is up."""
-        signal.signal(signal.SIGALRM, self._interrupt)
+        self._is_closed = threading.Event()
+        self._other_handler = signal.signal(signal.SIGALRM, self._interrupt)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def call[Result](self, name: str, function: Callable[[], Result], seconds: float) -> Result:
@@ -69,9 +70,9 @@ class Watchdog:
                 signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
                 result = function()
             finally:
-                self._running = None
-                signal.setitimer(signal.ITIMER_REAL, 0)
+                self._disarm()
         except BaseException as error:
+            self._disarm()  # the interruption may have cut the first one short
             if name in self._hung:
                 raise self._hung[name] from None
             if isinstance(error, Stop) or (isinstance(error, Phys2RealError) and name not in TICK_CALLS):
@@ -83,6 +84,15 @@ class Watchdog:
             raise self._hung[name]
         return result
 
+    def close(self) -> None:
+        """End the second thread, and give SIGALRM back."""
+        self._is_closed.set()
+        signal.signal(signal.SIGALRM, self._other_handler)
+
+    def _disarm(self) -> None:
+        self._running = None
+        signal.setitimer(signal.ITIMER_REAL, 0)
+
     def _interrupt(self, *_: object) -> None:
         if self._running is not None:
             name, seconds, _deadline = self._running
@@ -92,7 +102,8 @@ class Watchdog:
     def _watch(self) -> None:
         overdue_for = 0.0  # counted in steps, so that a process that was suspended is not ended as it wakes
         while overdue_for < GRACE_SECONDS:
-            time.sleep(_REPEAT_SECONDS)
+            if self._is_closed.wait(_REPEAT_SECONDS):
+                return
             name, seconds, deadline = self._running or ("", 0.0, math.inf)
             overdue_for = overdue_for + _REPEAT_SECONDS if time.monotonic() > deadline else 0.0
         try:

@@ -82,7 +82,7 @@ class MarkerSettings(Record):
             if len(names) > 1:
                 example = ", ".join(f'"{name}" = {number}' for number, name in enumerate(names, start=1))
                 raise InputError(f"Each object needs its own marker. Under [tracker], give ids = {{ {example} }}.")
-            return dict.fromkeys([self.only_id], names[0]) if names else {}
+            return {self.only_id: names[0]} if names else {}
         found: dict[int | None, str] = {}
         for name in names:
             number = self.ids.get(name, self.ids.get(name.lower()))

@@ -149,3 +149,17 @@ def test_a_wrong_body_is_named_and_an_occluded_marker_does_not_lose_its_body(mot
         assert (tracker.poll()["block"].tracker_from_marker is not None) == (body == 7)
         assert ("bodies [7], not 2" in tracker.hint("block")) == (body == 2)
         tracker.close()
+
+
+def test_each_object_gets_the_body_with_its_number(motive, frames):
+    port = motive.socket.getsockname()[1]
+    settings = OptiTrackSettings(server=LOOPBACK, ids={"mug": 5, "box": 2}, command_port=port)
+    tracker = OptiTrack(settings, ["mug", "box"])
+    motive.greet(tracker)
+    motive.send(frames[0])
+    assert {name: each.tracker_from_marker is not None for name, each in tracker.poll().items()} == {
+        "mug": False,
+        "box": True,
+    }
+    assert "not 5. Correct tracker.ids" in tracker.hint("mug")
+    tracker.close()

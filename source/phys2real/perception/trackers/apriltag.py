@@ -52,7 +52,7 @@ def find_tags(picture: NDArray[np.uint8], lens: Lens, settings: TagSettings) -> 
     """
     in_view = _detector(settings.family).detect(picture)
     detections: dict[int | None, Detection] = {}
-    for number in list(settings.ids.values()) or [settings.only_id]:
+    for number in settings.ids.values() if settings.only_id is None else [settings.only_id]:
         found = [tag for tag in in_view if tag.tag_id == number]
         detections[number] = _tag_pose(found[0].corners, lens, settings.size) if len(found) == 1 else UNSEEN
     return detections
