@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from several_objects import LOW, RADIUS, box_at, contacts_of, failures_of, lead_through, setup_of
 
-from phys2real.core.episode import TOPPLED
+from phys2real.core.episode import MAX_OBJECTS, TOPPLED
 from phys2real.objects.model import find_object, load_object
 from phys2real.objects.pusher import Pusher
 from phys2real.sim.engines import open_world
@@ -71,3 +71,17 @@ def test_the_foot_pushes_low_and_tall_objects_with_its_rim_and_passes_over_one_w
     assert motion.pose[:, -1, 0, 0] == pytest.approx(expected, abs=0.002)
     assert [contacts_of(motion, trial) for trial in range(3)] == [([], [0], [])] * 2 + [([], [], [])]
     assert not any(failures_of(motion, trial) for trial in range(3))
+
+
+@pytest.mark.parametrize("engine", ["mujoco", pytest.param("isaaclab", marks=pytest.mark.long)])
+def test_a_table_holds_the_most_objects_that_a_task_may_list(engine):
+    """From five objects on, MuJoCo Warp uses its sparse solver."""
+    boxes = [box_at(0.45 + 0.15 * (index % 2), 0.1 * (index // 2) - 0.35) for index in range(MAX_OBJECTS)]
+    x, y, _ = boxes[-1].start
+    with open_world(engine, setup_of([boxes], (x, y + 0.07, LOW))) as world:
+        first = world.pose
+        motion = lead_through(world, (x, y + 0.035, LOW))
+    shifts = np.zeros((MAX_OBJECTS, 2))
+    shifts[-1, 1] = -0.005 - RADIUS
+    assert (motion.pose[0, -1] - first[0])[:, :2] == pytest.approx(shifts, abs=0.002)
+    assert (contacts_of(motion), failures_of(motion)) == (([], [MAX_OBJECTS - 1], []), {})
