@@ -1,6 +1,6 @@
 """Opening a physics engine by its name: as a training environment, or as a `World` for trials.
 
-- `planar` is the quasi-static kernel of `sim.kernel`. It runs thousands of environments on a CPU.
+- `planar` is the quasi-static kernel of `sim.kernel`. It runs thousands of environments on a CPU, with one object each.
 - `mujoco` is plain MuJoCo with a free pusher, where objects can tip, fall and hit obstacles. It serves only trials.
 - `isaaclab` is the whole Franka in Isaac Lab. Its code is the extension in tasks/, found through an entry point.
 """
