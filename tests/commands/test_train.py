@@ -52,6 +52,13 @@ def contents(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+def test_training_takes_the_settings_of_a_task_with_several_objects_and_says_what_the_list_is_for(checkout, capsys):
+    Path("task.toml").write_text("rate = 2\n" + (checkout / "examples/tidy.toml").read_text())
+    task = plan(load_object("tblock"), task=Path("task.toml")).task
+    assert (task.settings.rate, task.protocol.objects) == (2, ())
+    assert "give the same --task to `eval`" in capsys.readouterr().err
+
+
 @pytest.mark.slow
 def test_train_then_fine_tune_then_evaluate(capfd, brief):
     assert main(["train", "hammer", "--rate", "1", "--max-step", "0.03", "--json", *brief]) == 0
