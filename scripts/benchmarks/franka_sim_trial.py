@@ -23,6 +23,7 @@ from phys2real.core.files import make_numbered_folder, write_json
 from phys2real.hardware.cell import EXAMPLE_CELL
 from phys2real.hardware.franka.driver import FCI_PORT
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL
+from phys2real.hardware.simulated_cell.fr3 import fr3_mjcf
 from phys2real.hardware.simulated_cell.objects import SolidObject, body_name
 from phys2real.hardware.simulated_cell.physics import build
 from phys2real.perception.calibration.file import make_calibration
@@ -37,7 +38,7 @@ READY_POSE = (0.0, -math.pi / 4, 0.0, -3 * math.pi / 4, 0.0, math.pi / 2, math.p
 
 def write_scene(path: Path, run: ConfiguredRun, scenario: Scenario, yaw: float) -> None:
     """Write the simulated cell's MuJoCo scene, with the object at the standard start and at `yaw` [rad]."""
-    scene = build(DEFAULT_CELL, {run.obj.name: SolidObject.load(run.object_folder)}).scene
+    scene = build(DEFAULT_CELL, fr3_mjcf(), {run.obj.name: SolidObject.load(run.object_folder)})
     (body,) = scene.findall(f".//body[@name='{body_name(0)}']")
     (table,) = scene.findall(".//body[@name='table']/geom")
     start_x, start_y, _ = run.task.trial_start(0)

@@ -13,7 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TextIO, cast
 
-from phys2real.core.errors import InputError
+from phys2real.core.errors import InputError, Phys2RealError
 
 _IMPORT_PATH = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _PACKAGE = Path(__file__).parents[1]
@@ -46,6 +46,18 @@ def load(import_path: str) -> Any:
         is_absent = isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}.")
         remedy = "Install it, or add its folder to PYTHONPATH." if is_absent else "Fix that error, or correct the name."
         raise InputError(f"Cannot load {import_path}: {describe(error)}. {remedy}") from None
+
+
+def make(import_path: str, *arguments: Any, **options: Any) -> Any:
+    """Call the factory that a user has named as `module:factory`. Any failure becomes an `InputError`."""
+    search_current_folder()
+    factory = load(import_path)
+    try:
+        return factory(*arguments, **options)
+    except Phys2RealError:
+        raise
+    except Exception as error:
+        raise InputError(f"{import_path} failed: {describe(error)}. Fix it, or correct its options.") from None
 
 
 def describe(error: BaseException) -> str:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import shapely
-from pydantic import Field, ValidationError, model_validator
+from pydantic import Field, JsonValue, ValidationError, field_validator, model_validator
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, read_toml, remedy_for, warn_if_implausible
+from phys2real.core.plugins import is_import_path
 from phys2real.geometry.arrays import Point, Vector3
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
@@ -20,6 +21,8 @@ from phys2real.perception.cell_layout import CellLayout, CellWorkspace
 from phys2real.task.surroundings import Obstacle, read_obstacles, read_table, tallest
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
+FRANKA = "phys2real.hardware.franka.driver:FrankaDriver"
+SIMULATED_FRANKA = "phys2real.hardware.simulated_cell.fr3:SimulatedFr3"
 OVERHEAD_CLEARANCE = 0.04
 """The pusher's tip passes this far above the object, and above the obstacles on its way to the start [m]."""
 PAYLOAD_TOLERANCE = 0.05
@@ -83,13 +86,35 @@ class Collision(Record):
 
 
 class ArmSettings(Record):
-    """The impedance controller's gains [N/m, N m/rad, N m s/rad], and whether a real-time kernel is required."""
+    """The arm's driver, and its settings.
 
+    The gains [N/m, N m/rad, N m s/rad] are for a driver that has an impedance controller, as the Franka's does.
+    """
+
+    driver: str = FRANKA
+    """The `module:factory` that makes the `Arm`."""
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    """The factory's keyword arguments."""
+    simulator: str | None = None
+    """The `module:factory` that makes the `SimulatedArm` for a rehearsal."""
     stiffness: float = Field(2000.0, ge=500.0, le=3000.0)
     vertical_stiffness: float = Field(3000.0, ge=500.0, le=4000.0)
     rotational_stiffness: float = Field(100.0, ge=20.0, le=300.0)
     rotational_damping: float = Field(7.0, ge=2.0, le=35.0)
     require_realtime: bool = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_frankas_simulator(cls, content: Any) -> Any:
+        is_franka = isinstance(content, dict) and content.get("driver", FRANKA) == FRANKA
+        return {"simulator": SIMULATED_FRANKA} | content if is_franka else content
+
+    @field_validator("driver", "simulator")
+    @classmethod
+    def _names_a_factory(cls, name: str | None) -> str | None:
+        if name is not None and not is_import_path(name):
+            raise ValueError('give it as "module:factory", such as "gantry:Gantry"')
+        return name
 
 
 class Cell(CellLayout):

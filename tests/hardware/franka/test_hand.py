@@ -234,7 +234,7 @@ def test_the_approach_keeps_the_whole_hand_off_the_object(surface, tblock, lean)
 def test_the_simulated_arm_holds_up_the_weight_that_mujoco_gives_the_hand(tblock):
     scene = CellPhysics(HAND_CELL, {"tblock": SolidObject.load(find_object("tblock"))})
     scene.stage(TrialSetup((0.5, 0.3, 0.0), (0.7, -0.2, 0.1), tblock.centroid[:2], tblock.mass))
-    robot = scene.simulator.robots[0]
+    robot = scene.arm.robot
     robot.torque_control(np.zeros(7))
     jacobian = np.zeros((3, scene.model.nv))
     mujoco.mj_jacSite(scene.model, scene.data, jacobian, None, scene.model.site("tip").id)

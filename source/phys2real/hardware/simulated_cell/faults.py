@@ -22,6 +22,8 @@ from phys2real.task.surroundings import Obstacle, largest_piece
 
 type PropName = Literal["box", "bowl", "bottle"]
 
+DROPOUT_SECONDS = 0.12
+"""The fault `dropout` loses the arm's states for this long [s]."""
 NUDGE_DISTANCE = 0.05
 NUDGE_ANGLE = 0.3
 """The flaw `nudge_at` slides and turns an object by this much [m, rad]."""

@@ -3,13 +3,14 @@
 It reaches into private attributes, which is why franky-sim's version is pinned.
 """
 
+import math
 import select
 import socket
 import time
 from typing import Any
 
 import numpy as np
-from franky_sim import BaseRobot, FrankaRobotServer
+from franky_sim import FrankaRobotServer
 from franky_sim.franka_gripper_server import FrankaGripperServer
 from franky_sim.franka_robot_protocol import (
     AutomaticErrorRecoveryCommand,
@@ -24,14 +25,17 @@ from franky_sim.franka_robot_protocol import (
 )
 from franky_sim.franka_robot_state import FrankaRobotState
 from franky_sim.franka_server import NonBlockingReceiver
+from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
+from phys2real.hardware.simulated_cell.arm import STEP
 from phys2real.objects.fr3 import BLIND_SINGULAR_VALUE, smallest_singular_value
 
 # Places in the protocol's list of errors, and its length.
 CARTESIAN_REFLEX = 7
 COMMUNICATION_VIOLATION = 25
 _ERRORS = 41
+_LONGEST_DATAGRAM = 2048
 _NOT_POSSIBLE = 1
 """The status with which a setter is rejected in the wrong mode."""
 _COMMAND_TIMEOUT = 20.0
@@ -49,10 +53,29 @@ KEEP_ALIVE_SECONDS = 0.2
 """While no state is due, a client that is in control hears from the arm this often, by the wall clock."""
 _RESIDUAL_TORQUE = (1e-4, 1e-4, 1e-4)
 """The torque that the state reports [N m]. As on a real arm, a working estimate is thus never exactly zero."""
-_POSTURE_STEP = 0.002
+_POSTURE_STEP = 0.005
 """Whether the arm is near a singularity is worked out again once a joint has turned this far [rad]."""
 _DESK_DECIMALS = 4
 """Desk stores the end effector's frame to this many decimals, so the Hand's rotation holds 0.7071."""
+
+
+_ACCELERATION_FILTER = 0.05
+"""The share of each step's joint accelerations that enters those reported, as in franky-sim."""
+_STEPS_PER_POLL = 5
+"""While the client's controller answers, its other connection is read in one of this many steps, or when it stirs."""
+
+
+def _places_in_state(*fields: str) -> NDArray[np.intp]:
+    """Where these fields lie, one after the other, among the floats with which a packed state begins."""
+    blank = FrankaRobotState()
+    marked = (blank.replace(**{name: [math.nan] * len(getattr(blank, name))}).pack_state() for name in fields)
+    return np.concatenate([np.flatnonzero(np.isnan(np.frombuffer(each, "<f4", len(each) // 4))) for each in marked])
+
+
+_CHANGING = _places_in_state(
+    *("O_T_EE", "O_T_EE_d", "O_T_EE_c", "q", "q_d", "dq", "dq_d", "ddq_d", "tau_J", "tau_J_d", "O_F_ext_hat_K")
+)
+"""The parts of the state that the client's controller and the driver read, and that change in every step."""
 
 
 class _Recovery(AutomaticErrorRecoveryCommand):
@@ -114,12 +137,12 @@ class FrankaProtocolServer(FrankaRobotServer):
     As on a real arm, the force estimate is zero near a singularity, and settings are refused during a reflex.
 
     Args:
-        robot: franky-sim's simulated arm.
+        robot: A `TorqueControlledRobot`.
         addresses: Loopback addresses. It listens on the first that is free.
         has_hand: Whether to serve the Hand's protocol too.
     """
 
-    def __init__(self, robot: BaseRobot, addresses: list[str], has_hand: bool) -> None:
+    def __init__(self, robot: Any, addresses: list[str], has_hand: bool) -> None:
         super().__init__(robot, addresses)
         self._has_hand = has_hand
         self._FrankaServer__command_class_map[RobotCommand.kAutomaticErrorRecovery] = _Recovery
@@ -127,13 +150,15 @@ class FrankaProtocolServer(FrankaRobotServer):
             self._FrankaServer__command_class_map[setter.command_type] = _rejected_in_a_reflex(setter)
         self.force: Array = np.zeros(3)
         """The force (3,) on the pusher that the state reports, except near a singularity [N]."""
-        self.motions = 0
-        """How often a client has taken control."""
         self._fault: dict[str, Any] = {}
         self._answered: int | None = None
         self._first_state = 0
         self._checked_posture: Array = np.full(7, np.inf)
         self._was_near_singular = False
+        self._setting: tuple[object, ...] = ()
+        self._speeds: Array = np.zeros(7)
+        self._accelerations: Array = np.zeros(7)
+        self._steps_to_poll = 0
 
     @property
     def is_moving(self) -> bool:
@@ -153,20 +178,51 @@ class FrankaProtocolServer(FrankaRobotServer):
     @property
     def robot_state(self) -> FrankaRobotState:
         state = super().robot_state
-        wrench = 6 * (0.0,) if self._is_near_singular(state) else (*self.force, *_RESIDUAL_TORQUE)
-        state = state.replace(O_F_ext_hat_K=wrench, **self._fault)
+        state = state.replace(**self._fault)
         return _with_desks_rounding(state) if self._has_hand else state
 
-    def _is_near_singular(self, state: FrankaRobotState) -> bool:
-        """Whether a real arm would switch off its estimate of force in this state."""
-        if np.abs(self._checked_posture - state.q).max() > _POSTURE_STEP:
-            self._checked_posture = np.array(state.q)
-            *_, beyond_flange, _ = state.F_T_EE
-            self._was_near_singular = smallest_singular_value(state.q, beyond_flange) < BLIND_SINGULAR_VALUE
+    def _get_state_bytes(self) -> bytes:
+        """The state as it is sent. franky-sim takes long over it, so it is asked only when a setting has changed."""
+        robot = self.robot
+        mode = self._FrankaRobotServer__control_mode
+        setting = self.current_motion_id, mode, self._fault, robot.m_load, robot.F_x_Cload, robot._BaseRobot__NE_T_EE
+        if setting != self._setting:
+            self._setting = setting
+            state = self.robot_state
+            self._packed = bytearray(state.pack_state())
+            self._floats = np.frombuffer(self._packed, "<f4", len(self._packed) // 4)
+            *_, self._beyond_flange, _ = state.F_T_EE
+            reported = np.reshape(state.O_T_EE, (4, 4), order="F")
+            self._rounding = np.linalg.inv(robot.kinematics(robot.angles).homogeneous) @ reported
+
+        angles, speeds = robot.angles, robot.speeds
+        pose = (robot.kinematics(angles).homogeneous @ self._rounding).ravel(order="F")
+        wrench = (np.zeros(6),) if self._is_near_singular(angles) else (self.force, _RESIDUAL_TORQUE)
+        motion = angles, angles, speeds, speeds, self._accelerations
+        torques = robot._applied_torques, robot.commanded
+        self._floats[_CHANGING] = np.concatenate((pose, pose, pose, *motion, *torques, *wrench))
+        return bytes(self._packed)
+
+    def _is_near_singular(self, angles: Array) -> bool:
+        """Whether a real arm would switch off its estimate of force at these joint angles (7,)."""
+        if math.dist(self._checked_posture.tolist(), angles.tolist()) > _POSTURE_STEP:
+            self._checked_posture = angles.copy()
+            self._was_near_singular = smallest_singular_value(angles, self._beyond_flange) < BLIND_SINGULAR_VALUE
         return self._was_near_singular
 
+    def take_commands(self) -> None:
+        """Serve the client's requests, and set the joints' torques for the next step."""
+        speeds = self.robot.speeds.copy()
+        self._accelerations += _ACCELERATION_FILTER * ((speeds - self._speeds) / STEP - self._accelerations)
+        self._speeds = speeds
+        self._steps_to_poll -= 1
+        if self._steps_to_poll > 0 and self.is_moving:
+            self._post_process_commands()  # `await_command` has already taken the controller's answer
+        else:
+            self._steps_to_poll = _STEPS_PER_POLL
+            self.process_commands()
+
     def start_motion(self, *arguments: Any) -> None:
-        self.motions += 1
         self._answered = None
         self._first_state = self._FrankaServer__message_id
         super().start_motion(*arguments)
@@ -215,8 +271,9 @@ class FrankaProtocolServer(FrankaRobotServer):
         while self.is_moving and self._answered != self._FrankaServer__message_id - 1:
             ready, _, _ = select.select([datagrams, self._tcp_socket], [], [], min(patience, KEEP_ALIVE_SECONDS))
             if datagrams in ready:
-                self._process_udp_commands()
+                self._handle_udp_command(datagrams.recv(_LONGEST_DATAGRAM))
             elif ready:
+                self._steps_to_poll = 0
                 return
             elif time.monotonic() - began < patience:
                 self.keep_alive()

@@ -1,4 +1,4 @@
-"""The simulated cell's physics: franky-sim's FR3 in MuJoCo, with the pusher, the table, the objects and obstacles."""
+"""The simulated cell's physics: an arm in MuJoCo, with the pusher, the table, the objects and obstacles."""
 
 import math
 import xml.etree.ElementTree as ET
@@ -8,13 +8,13 @@ from typing import Any
 import mujoco
 import numpy as np
 import shapely
-from franky_sim import RobotParameters
-from franky_sim.mujoco_simulator import MujocoSimulator
 from numpy.typing import ArrayLike, NDArray
 
+from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.poses import Pose, length, polar
 from phys2real.hardware.cell import Cell
+from phys2real.hardware.simulated_cell.arm import FLANGE, STEP, make_simulated_arm
 from phys2real.hardware.simulated_cell.faults import (
     LOWERING_HEIGHT,
     LOWERING_ROOM,
@@ -25,14 +25,11 @@ from phys2real.hardware.simulated_cell.faults import (
 )
 from phys2real.hardware.simulated_cell.objects import ObjectBody, SolidObject, body_name, tilt_of
 from phys2real.hardware.simulated_cell.setups import Placement, TrialSetup
-from phys2real.objects.fr3 import pushing_posture
-from phys2real.objects.pusher import HAND_GRASP_DEPTH, HAND_MOUNTING_YAW
 from phys2real.perception.observations import MIDDLE, TablePlane
 from phys2real.sim.mjcf import FLOOR_DEPTH, add_convex, add_object, add_obstacles, add_table, attribute, find
 
-_PREFIX = "robot0_"
-_WEIGHTLESS = 1e-3  # franky-sim needs its fingers to exist, and divides by the end effector's mass
-_ARM = slice(7)  # among MuJoCo's degrees of freedom
+SLEEP_SPEED = 0.001
+"""Among several objects, one that stays slower than this sleeps, at no cost, until something touches it [m/s]."""
 _YAW = 5  # among a free joint's
 _SLIDING = 0  # among a geom's coefficients of friction
 _ASIDE = (5.0, 5.0, 0.0)
@@ -43,18 +40,15 @@ _BIAS_WAVELENGTH = 0.8
 
 
 def _fit_pusher(scene: ET.Element, cell: Cell) -> None:
-    """Make franky-sim's hand one rigid body in the flange's frame, with the cell's payload and its pusher's shape."""
-    flange = find(scene, f".//body[@name='{_PREFIX}hand']")
-    flange.set("quat", "1 0 0 0")
-    for body in flange.iter("body"):
-        body[:] = [part for part in body if part.tag != "geom"]
-        find(body, "inertial").set("mass", attribute(_WEIGHTLESS))
-    for finger in flange.iter("joint"):
-        finger.attrib.update(armature="0.1", frictionloss="0")
+    """Give the arm's flange the cell's payload and its pusher's shape."""
+    flange = scene.find(f".//body[@name='{FLANGE}']")
+    if flange is None:
+        raise InputError(f"The mjcf of {cell.arm.simulator} has no body named {FLANGE!r}. Add one, for the pusher.")
+    flange[:] = [part for part in flange if part.tag != "inertial"]
     shape = cell.pusher.shape
     mass = cell.payload.mass
     inertia = attribute(shape.payload_moments(mass))
-    find(flange, "inertial").attrib.update(mass=attribute(mass), pos=attribute(cell.payload.com), diaginertia=inertia)
+    ET.SubElement(flange, "inertial", mass=attribute(mass), pos=attribute(cell.payload.com), diaginertia=inertia)
     tip = (0.0, 0.0, shape.length)
     ET.SubElement(flange, "site", name="tip", pos=attribute(tip))
 
@@ -68,23 +62,6 @@ def _fit_pusher(scene: ET.Element, cell: Cell) -> None:
             geom.attrib.update(type="cylinder", size=attribute(part.cylinder_radius), fromto=attribute(ends))
 
 
-def _end_effector_in_desk(cell: Cell) -> RobotParameters:
-    """What the arm knows of its end effector before a client connects: the Hand, as labs set it up, or nothing."""
-    finger_mass = 2 * _WEIGHTLESS
-    if not cell.has_hand:
-        return RobotParameters(
-            ee_mass=finger_mass, ee_com=(0, 0, 0), ee_tcp_xyz=(0, 0, 0), ee_tcp_rpy=(0, 0, 0), ee_inertia=(0.0,) * 9
-        )
-    inertia = np.diag(cell.pusher.shape.payload_moments(cell.payload.mass))
-    return RobotParameters(
-        ee_mass=cell.payload.mass + finger_mass,
-        ee_com=cell.payload.com,
-        ee_tcp_xyz=(0.0, 0.0, HAND_GRASP_DEPTH),
-        ee_tcp_rpy=(0.0, 0.0, HAND_MOUNTING_YAW),
-        ee_inertia=tuple(inertia.ravel().tolist()),
-    )
-
-
 def _add_props(scene: ET.Element) -> None:
     """Add every prop. Each waits aside until it is planted."""
     for name, corners in PROP_CORNERS.items():
@@ -92,45 +69,32 @@ def _add_props(scene: ET.Element) -> None:
         add_convex(scene, body, name, corners)
 
 
-def _strip_visuals(scene: ET.Element) -> None:
-    """Remove what is only for looks, which takes seconds to load."""
-    for parent in scene.iter():
-        parent[:] = [part for part in parent if part.get("class") != "visual" and part.tag not in ("texture", "light")]
-    used = {geom.get("mesh") for geom in scene.iter("geom")}
-    assets = find(scene, "asset")
-    assets[:] = [mesh for mesh in assets.iter("mesh") if _mesh_name(mesh) in used]
-
-
-def _mesh_name(mesh: ET.Element) -> str:
-    """MuJoCo calls a mesh that has no name after its file."""
-    file_stem, _, _ = mesh.get("file", "").partition(".")
-    return mesh.get("name", file_stem)
-
-
-def build(cell: Cell, objects: Mapping[str, SolidObject]) -> MujocoSimulator:
-    """franky-sim's simulator with the whole cell in it, not yet started. The world frame is the robot's base frame.
+def build(cell: Cell, arm_mjcf: str, objects: Mapping[str, SolidObject]) -> ET.Element:
+    """The MJCF document of the whole cell. The world frame is the robot's base frame.
 
     Args:
         cell: The cell as it really is.
+        arm_mjcf: The arm alone.
         objects: The objects on the table, by name.
     """
-    simulator = MujocoSimulator()
-    simulator.init()
-    posture = pushing_posture((0.5, 0.0), cell.table_height + 0.3).tolist()
-    simulator.add_robot(posture, initial_hand_width=0.0, robot_parameters=_end_effector_in_desk(cell))
-    scene = simulator.scene
-    _strip_visuals(scene)
-    find(scene, "worldbody").remove(find(scene, "worldbody/geom[@name='ground']"))
+    scene = ET.fromstring(arm_mjcf)
+    for section in ("asset", "option"):
+        if scene.find(section) is None:
+            ET.SubElement(scene, section)
     add_table(scene, cell.table, origin=(*MIDDLE, cell.table_height))
-    find(scene, "option").attrib.update(cone="elliptic", impratio="3")
+    option = find(scene, "option")
+    option.attrib.update(timestep=attribute(STEP), integrator="implicitfast", cone="elliptic", impratio="3")
     # The midphase keeps bounding boxes relative to the CoM, so moving that would let the pusher through the object.
-    ET.SubElement(find(scene, "option"), "flag", midphase="disable")
+    flags = ET.SubElement(option, "flag", midphase="disable")
+    if len(objects) > 1:
+        option.set("sleep_tolerance", attribute(SLEEP_SPEED))
+        flags.set("sleep", "enable")
     _fit_pusher(scene, cell)
     for index, (obj, colliders) in enumerate(objects.values()):
         add_object(scene, obj, colliders, body_name(index)).set("pos", attribute((-3 - index, 3, 1)))
     add_obstacles(scene, cell.obstacles, cell.table_height)
     _add_props(scene)
-    return simulator
+    return scene
 
 
 class CellPhysics:
@@ -143,10 +107,16 @@ class CellPhysics:
 
     def __init__(self, cell: Cell, objects: Mapping[str, SolidObject]) -> None:
         self._cell = cell
-        self.simulator = build(cell, objects)
-        self.simulator.start()
-        self.model: Any = self.simulator.model
-        self.data: Any = self.simulator.data
+        self.arm = make_simulated_arm(cell)
+        try:
+            scene = build(cell, self.arm.mjcf, objects)
+            self.model: Any = mujoco.MjModel.from_xml_string(ET.tostring(scene, encoding="unicode"))
+        except (ET.ParseError, ValueError) as error:
+            cause = " ".join(str(error).split())
+            raise InputError(f"MuJoCo cannot load the cell ({cause:.300}). Check {cell.arm.simulator}.") from None
+        self.data: Any = mujoco.MjData(self.model)
+        self.address = self.arm.open(self.model, self.data)
+        """The address at which a driver finds the arm."""
         self.objects = {name: ObjectBody(self.model, self.data, index) for index, name in enumerate(objects)}
         self._first_name = next(iter(objects))
         self._first = self.objects[self._first_name]
@@ -155,10 +125,11 @@ class CellPhysics:
         """The object that the arm touched last."""
         self.has_touched = False
         """Whether an object, or any part of the arm, has been in contact with an obstacle."""
-        self._flange = self.data.body(f"{_PREFIX}hand")
+        self._flange = self.data.body(FLANGE)
         self._tip = self.data.site("tip")
         self._is_pusher = self.model.geom_bodyid == self._flange.id
-        self._is_arm = self.model.body_rootid[self.model.geom_bodyid] == self.model.body_rootid[self._flange.id]
+        self._arm_joints = slice(self.model.joint(body_name(0)).dofadr[0])
+        self._is_arm = (self.model.geom_bodyid > 0) & (self.model.geom_bodyid < self.model.body("table").id)
         self._is_obstacle = self._geoms_of("obstacles", *PROP_CORNERS)
         self._is_object = self._geoms_of(*map(body_name, range(len(objects))))
         self._table_top = shapely.Polygon(cell.table)
@@ -166,7 +137,7 @@ class CellPhysics:
         self.prop_places: dict[PropName, Vector3] = {}
         """The middle of the base of each prop that is on the table, or on its way down."""
         self._armature = self.model.dof_armature.copy()
-        self._joint_friction = self.model.dof_frictionloss[_ARM].copy()
+        self._joint_friction = self.model.dof_frictionloss[self._arm_joints].copy()
         self._extra_weight = np.zeros(3)
         obj = objects[self._first_name].obj
         outline = np.array(obj.outline)
@@ -183,8 +154,8 @@ class CellPhysics:
 
     @property
     def joints(self) -> Array:
-        """The arm's joint angles (7,)."""
-        return self.data.qpos[_ARM].copy()
+        """The positions of the arm's joints, in MuJoCo's order."""
+        return self.data.qpos[self._arm_joints].copy()
 
     @property
     def object_poses(self) -> dict[str, Array]:
@@ -222,7 +193,7 @@ class CellPhysics:
         model.geom_friction[self._is_pusher, _SLIDING] = setup.rod_friction
         model.dof_armature[:] = self._armature
         model.joint(body_name(0)).frictionloss[_YAW] = setup.flaws.turn_friction
-        model.dof_frictionloss[_ARM] = setup.flaws.joint_friction * self._joint_friction
+        model.dof_frictionloss[self._arm_joints] = setup.flaws.joint_friction * self._joint_friction
         self._table = table = setup.flaws.table(self._cell.table_height)
         model.body("table").pos[:] = (*MIDDLE, table.height)
         model.body("table").quat[:] = tilt_of(table).as_quat(scalar_first=True)
@@ -233,8 +204,7 @@ class CellPhysics:
             self._put(name, placements[name].pose if name in placements else None)
         self.forget_mishaps()
         self.last_pushed = self._first_name
-        tip_x, tip_y, tip_z = setup.tip
-        data.qpos[_ARM] = pushing_posture((tip_x, tip_y), tip_z + self._cell.pusher.length)
+        self.arm.place(setup.tip)
         data.qvel[:] = 0.0
         self._props = setup.flaws.props
         self.prop_places = {}
@@ -270,13 +240,13 @@ class CellPhysics:
             body.slide(seconds, self._table)
 
     def step(self) -> None:
-        """Advance the simulator by one of its steps."""
+        """Advance by `STEP`."""
         if self._tension:
             end = self._first.state.xpos + self._first.state.xmat.reshape(3, 3) @ self._cable_end
             way = CABLE_ANCHOR - end[:2]
             pull = np.append(self._tension * way / length(way), 0.0)
             self._first.state.xfrc_applied[:] = (*pull, *np.cross(end - self._first.state.xipos, pull))
-        self.simulator.step()
+        mujoco.mj_step(self.model, self.data)
 
     def lower_props(self, elapsed: float, seconds: float) -> None:
         """Go on for `seconds` putting down the props that are due, `elapsed` seconds after the arm began to move."""
@@ -314,21 +284,22 @@ class CellPhysics:
 
     def jam_joints(self) -> None:
         """Make the arm too heavy to move, until the next `stage`."""
-        self.model.dof_armature[_ARM] = 1e5
-        self.data.qvel[_ARM] = 0.0
+        self.model.dof_armature[self._arm_joints] = 1e5
+        self.data.qvel[self._arm_joints] = 0.0
 
     def force_on_pusher(self) -> Array:
         """The sum (3,) of the contact forces, the shove, and any planted weight or bias, in the base frame [N].
 
-        A Franka infers it from its joints' torques, so a contact with the wrist or any other link counts too.
+        An arm may infer it from its joints' torques, so a contact with the wrist or any other link counts too.
         """
         total = self._flange.xfrc_applied[:3].copy()
         if self._force_bias:
             total += self._force_bias * np.sin(self._bias_waves @ (*self._tip.xpos[:2], 1.0))
-        contacts = self.data.contact
-        wrench = np.zeros(6)
-        for index, side in np.argwhere(self._is_arm[contacts.geom]):
-            mujoco.mj_contactForce(self.model, self.data, index, wrench)
-            on_second_geom = wrench[:3] @ contacts.frame[index].reshape(3, 3)
-            total += on_second_geom if side == 1 else -on_second_geom
+        is_arm = self._is_arm[self.data.contact.geom]
+        if is_arm.any():
+            wrench = np.zeros(6)
+            for index, side in np.argwhere(is_arm).tolist():
+                mujoco.mj_contactForce(self.model, self.data, index, wrench)
+                on_second_geom = wrench[:3] @ self.data.contact.frame[index].reshape(3, 3)
+                total += on_second_geom if side == 1 else -on_second_geom
         return total

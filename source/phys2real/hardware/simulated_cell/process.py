@@ -1,44 +1,39 @@
 """The simulated cell's process. It runs until both the policy's process and the arm's have closed their pipes."""
 
 import math
-import os
+import select
 from collections.abc import Mapping
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
-
-import numpy as np
 
 from phys2real.core.errors import InputError
 from phys2real.core.processes import inherited_pipes
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.messages import SimulatorProgress
-from phys2real.hardware.simulated_cell.faults import NUDGE_ANGLE, NUDGE_DISTANCE, ActiveFault, Fault
-from phys2real.hardware.simulated_cell.franka_protocol import CARTESIAN_REFLEX, KEEP_ALIVE_SECONDS, FrankaProtocolServer
+from phys2real.hardware.simulated_cell.arm import ARMS_OWN_FAULTS, STEP, own_hosts
+from phys2real.hardware.simulated_cell.faults import DROPOUT_SECONDS, NUDGE_ANGLE, NUDGE_DISTANCE, ActiveFault, Fault
 from phys2real.hardware.simulated_cell.objects import SolidObject
 from phys2real.hardware.simulated_cell.physics import CellPhysics
 from phys2real.hardware.simulated_cell.sensors import FRAME_SECONDS, CameraFeed, SimulatedMocap
 from phys2real.hardware.simulated_cell.setups import CellTruth, ForgetMishaps, Interference, TrialSetup
 from phys2real.perception.observations import MIDDLE
 
-STEP = 0.001
-"""The physics and the protocol advance in steps this long [s]."""
-FORCE_FILTER_SECONDS = 0.03
-"""The time constant of the arm's force estimate [s]."""
 FAULT_TRAVEL = 0.03
 """A fault begins once the pusher has travelled this far at its pushing height [m]."""
 SHOVE_SECONDS = 0.15
 """The fault `force` lasts this long [s]."""
-DROPOUT_STATES = 120
-"""The fault `dropout` loses this many of the arm's states."""
 MOVING_SPEED = 0.01
 """The pusher counts as moving above this speed [m/s]."""
 IDLE_SECONDS = 0.003
-"""While no client is in control, the arm repeats its state this often in wall time, for a client to read [s]."""
+"""While no time passes, the arm serves its driver this often by the wall clock [s]."""
+SLOW_IDLE_SECONDS = 0.05
+IDLE_ROUNDS = 300
+"""It does so at this longer interval while a driver is in control, and after this many rounds with no request."""
 
 
 class CellSimulation:
-    """The physics, the arm's protocol and the tracker, which advance together.
+    """The physics, the arm's controller and the tracker, which advance together.
 
     Args:
         cell: The cell as it really is.
@@ -49,37 +44,34 @@ class CellSimulation:
         objects = {name: SolidObject.load(folder) for name, folder in on_table.items()}
         self._cell = cell
         self._physics = CellPhysics(cell, objects)
-        # The protocol's port is fixed, so cells that run at once each take their own loopback address.
-        high, low = divmod(os.getpid() % 65536, 256)
-        addresses = [f"127.{net}.{high}.{low}" for net in range(100, 120)]
-        self.server = FrankaProtocolServer(self._physics.simulator.robots[0], addresses, cell.has_hand)
-        self.server.init()
+        self.arm = self._physics.arm
+        self.address = self._physics.address
+        host, *_ = own_hosts()
         self.tracker: SimulatedMocap | CameraFeed
         if cell.has_depth_camera:
-            self.tracker = CameraFeed(self.server.hostname)
+            self.tracker = CameraFeed(host)
         else:
-            self.tracker = SimulatedMocap(self.server.hostname, {name: solid.obj for name, solid in objects.items()})
+            self.tracker = SimulatedMocap(host, {name: solid.obj for name, solid in objects.items()})
         self._steps = 0
         self._lost_states = 0
+        self._motions = 0
+        self._was_controlled = False
 
     @property
     def clock(self) -> float:
         """Simulated time [s]. Unlike the protocol's count of states, it stands still while the physics does."""
         return (self._steps + self._lost_states) / round(1 / STEP)
 
-    @property
-    def is_controlled(self) -> bool:
-        """Whether a client's controller answers each state."""
-        return self.server.is_moving and not self.server.is_handing_over
-
     def stage(self, setup: TrialSetup) -> None:
         """Set the cell up for a trial or a touch."""
+        if setup.fault in ARMS_OWN_FAULTS and setup.fault not in self.arm.faults:
+            raise InputError(f"{self._cell.arm.simulator} cannot have the fault {setup.fault}. Choose another.")
         self._physics.stage(setup)
         self.tracker.stage(setup, self._physics)
-        self.server.hold_here()
+        if setup.is_paused:
+            self.arm.plant("pause")
         self._tip = self._physics.tip
         self._table = setup.flaws.table(self._cell.table_height)
-        self._is_paused = setup.is_paused
         self._travel = 0.0
         self._moved_at = 0.0
         self._moving_seconds = 0.0
@@ -97,7 +89,7 @@ class CellSimulation:
         physics = self._physics
         objects = {name: body.truth() for name, body in physics.objects.items()}
         x, y, z = self._tip.tolist()
-        motions = self.server.motions
+        motions = self._motions
         return CellTruth(objects, (x, y, z), motions, self._fault_at, self._moved_at, physics.has_touched, self.clock)
 
     def forget_mishaps(self) -> None:
@@ -113,18 +105,14 @@ class CellSimulation:
             self._put(name, pose)
 
     def step(self) -> None:
-        """Advance by `STEP`, and wait for the client's command if one is in control."""
-        server = self.server
+        """Advance by `STEP`."""
         physics = self._physics
-        server.process_commands()
+        self.arm.control()
         physics.step()
-        server.force += (physics.force_on_pusher() - server.force) * STEP / FORCE_FILTER_SECONDS
-        if server.is_moving and np.abs(server.force).max() > self._cell.collision.force:
-            server.trip(CARTESIAN_REFLEX)
         self._steps += 1
         if self._steps % round(FRAME_SECONDS / STEP) == 0:
             physics.note_mishaps()
-            if server.is_moving:
+            if self.arm.is_controlled:
                 self._moving_seconds += FRAME_SECONDS
                 physics.lower_props(self._moving_seconds, FRAME_SECONDS)
                 self._begin_interferences()
@@ -132,17 +120,17 @@ class CellSimulation:
             self._follow_pusher()
             self._update_fault()
             self.tracker.send(self.clock, physics, self._fault, is_pushing=self._travel > FAULT_TRAVEL)
-        self._exchange_state()
+        self.arm.report(physics.force_on_pusher())
+        self._count_motions()
 
     def stand_still(self) -> None:
-        """Serve the arm's protocol once, while no simulated time passes."""
-        self.server.answer_requests()
-        self._exchange_state()
+        """Let the arm serve its driver once, while no simulated time passes."""
+        self.arm.stand_still(self._physics.force_on_pusher())
+        self._count_motions()
 
-    def _exchange_state(self) -> None:
-        if not self._is_paused:
-            self.server.send_state()
-        self.server.await_command()
+    def _count_motions(self) -> None:
+        self._motions += self.arm.is_controlled and not self._was_controlled
+        self._was_controlled = self.arm.is_controlled
 
     def _put(self, name: str, pose: Pose | None) -> None:
         self._physics.put(name, pose)
@@ -179,7 +167,7 @@ class CellSimulation:
             self._physics.shove_pusher((0.0, 0.0, 0.0))
 
     def _plant(self, fault: Fault) -> None:
-        """Begin a fault. The tracker acts out those that are not named here."""
+        """Begin a fault. The arm and the tracker act out those that are not named here."""
         if fault == "force":
             below_a_reflex = (self._cell.limits.force + self._cell.collision.force) / 2
             self._physics.shove_pusher((0.0, 0.0, below_a_reflex))
@@ -188,12 +176,8 @@ class CellSimulation:
         elif fault == "jam":
             self._physics.jam_joints()
         elif fault == "dropout":
-            self.server.skip_states(DROPOUT_STATES)
-            self._lost_states += DROPOUT_STATES
-        elif fault == "reflex":
-            self.server.trip(CARTESIAN_REFLEX)
-        elif fault == "button":
-            self.server.trip(None)
+            self._lost_states += round(DROPOUT_SECONDS / STEP)
+        self.arm.plant(fault)
         self._fault = ActiveFault(fault, self._physics.last_pushed)
         self._fault_at = self.clock
 
@@ -214,61 +198,59 @@ def serve(requests: Connection, ticks: Connection) -> None:
     cell, on_table, setup = requests.recv()
     try:
         simulation = CellSimulation(cell, on_table)
+        simulation.stage(setup)
+        simulation.step()  # the arm has no state to report before that
     except InputError as error:
         requests.send(error)
         return
-    simulation.stage(setup)
-    simulation.step()  # the arm has no state to report before that
-    requests.send((simulation.server.hostname, simulation.tracker.destination))
+    requests.send((simulation.address, simulation.tracker.destination))
 
     handlers = {requests: _serve_request, ticks: _advance}
+    idle_rounds = 0
     while handlers:
         is_lock_step = ticks in handlers
-        if is_lock_step and simulation.is_controlled:
-            timeout = KEEP_ALIVE_SECONDS
-        elif is_lock_step:
-            timeout = IDLE_SECONDS
+        if simulation.arm.wants_step(is_lock_step):
+            timeout = 0.0  # it runs as fast as it can
+        elif simulation.arm.is_controlled or idle_rounds > IDLE_ROUNDS:
+            timeout = SLOW_IDLE_SECONDS
         else:
-            timeout = 0.0  # it runs as fast as it can, which is about real time
-        ready = wait(list(handlers), timeout)
-        if not ready:
-            _idle(simulation, is_lock_step)
-        for pipe, handle in list(handlers.items()):
+            timeout = IDLE_SECONDS
+        ready, _, _ = select.select(list(handlers), [], [], timeout)
+        idle_rounds = 0 if ready else idle_rounds + 1
+        if not ready and timeout:
+            simulation.stand_still()
+        elif not ready:
+            simulation.step()
+        for pipe in ready:
             try:
-                if pipe in ready:
-                    handle(simulation, pipe)
+                handlers[pipe](simulation, pipe)
             except (EOFError, OSError):
                 del handlers[pipe]
 
 
-def _idle(simulation: CellSimulation, is_lock_step: bool) -> None:
-    """Carry on while no request has come. In lock-step, time then passes only while the Hand's fingers move."""
-    server = simulation.server
-    if is_lock_step and simulation.is_controlled:
-        server.keep_alive()
-    elif server.is_handing_over or (is_lock_step and not server.are_fingers_moving):
-        simulation.stand_still()
-    else:
-        simulation.step()
-
-
 def _serve_request(simulation: CellSimulation, pipe: Connection) -> None:
-    """Every request is answered with the truth. None asks for nothing more."""
-    match pipe.recv():
-        case TrialSetup() as setup:
-            simulation.stage(setup)
-        case Interference() as interference:
-            simulation.interfere(interference)
-        case ForgetMishaps():
-            simulation.forget_mishaps()
-    pipe.send(simulation.truth())
+    """Every request is answered with the truth, or with why it is refused. None asks for nothing more."""
+    try:
+        match pipe.recv():
+            case TrialSetup() as setup:
+                simulation.stage(setup)
+            case Interference() as interference:
+                simulation.interfere(interference)
+            case ForgetMishaps():
+                simulation.forget_mishaps()
+    except InputError as error:
+        pipe.send(error)
+    else:
+        pipe.send(simulation.truth())
 
 
 def _advance(simulation: CellSimulation, pipe: Connection) -> None:
     seconds = pipe.recv()
     for _ in range(round(seconds / STEP)):
         simulation.step()
-    pipe.send(SimulatorProgress(simulation.clock, simulation.is_controlled))
+    if not seconds:
+        simulation.stand_still()
+    pipe.send(SimulatorProgress(simulation.clock, simulation.arm.is_controlled))
 
 
 if __name__ == "__main__":

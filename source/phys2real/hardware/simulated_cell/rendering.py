@@ -12,11 +12,11 @@ import math
 import socket
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from importlib import resources
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
+import mujoco
 import numpy as np
 import shapely
 import trimesh
@@ -28,13 +28,12 @@ from phys2real.geometry.raycasting import RayCaster
 from phys2real.geometry.transforms import planar_transform, transform
 from phys2real.geometry.vision import image_rays
 from phys2real.hardware.cell import Cell
+from phys2real.hardware.simulated_cell.arm import FLANGE, make_simulated_arm
 from phys2real.hardware.simulated_cell.faults import PROP_CORNERS, USUAL_TABLE, Flaws
 from phys2real.hardware.simulated_cell.sensors import Snapshot
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
-from phys2real.objects.fr3 import link_poses
 from phys2real.objects.prism import extrude
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.depth.arm import tip_pose
 from phys2real.perception.depth.surface import require_mesh
 from phys2real.perception.frames import DepthFrame
 from phys2real.perception.observations import TablePlane
@@ -57,11 +56,15 @@ EDGE_STEP = 0.01
 _SPARE = 96
 """The precomputed noise images are this many pixels larger than a frame, and each frame takes a random crop."""
 _WAVES = 12
+_AT_REST = 2e-5
+"""A body is drawn again once an element of its pose has changed by this much, which is a fiftieth of a pixel."""
 LOOK_ALIKE_POSE = (0.68, -0.27, 1.0)
 """Where a planted look-alike lies. It is only drawn, and nothing collides with it."""
 OBJECT_COLOURS = ((0.75, 0.4, 0.2), (0.25, 0.45, 0.7), (0.35, 0.6, 0.3), (0.7, 0.65, 0.25))
 """The objects take these colours in turn."""
 OBJECT_CONTRAST = 0.3
+ARM_COLOUR = (0.9, 0.9, 0.9)
+PUSHER_COLOUR = (0.3, 0.3, 0.3)
 OBSTACLE_COLOUR = (0.4, 0.45, 0.55)
 
 
@@ -103,22 +106,122 @@ class Placed(NamedTuple):
 
 
 class ArmBodies:
-    """The FR3's links, as franky-sim's collision meshes have them, and the pusher."""
+    """The geoms of a simulated arm, and its pusher.
 
-    def __init__(self, pusher: Pusher) -> None:
-        meshes = resources.files("franky_sim") / "assets/meshes"
-        self._pusher = pusher
-        self._links = [
-            RenderedBody(trimesh.load_mesh(str(meshes / f"link{n}_coll.stl")), (0.9, 0.9, 0.9)) for n in range(8)
-        ]
+    Args:
+        pusher: The pusher.
+        mjcf: The arm, as a `SimulatedArm` gives it. The default is the FR3.
+    """
+
+    def __init__(self, pusher: Pusher, mjcf: str | None = None) -> None:
+        if mjcf is None:
+            from phys2real.hardware.simulated_cell.fr3 import fr3_mjcf
+
+            mjcf = fr3_mjcf()
+        self._model = model = mujoco.MjModel.from_xml_string(mjcf)
+        self._data = mujoco.MjData(model)
+        self._flange_from_tip = transform((0.0, 0.0, pusher.length))
+        self._links = [RenderedBody(_mesh_of(model, model.geom(index)), ARM_COLOUR) for index in range(model.ngeom)]
         self._parts = [
-            RenderedBody(trimesh.convex.convex_hull(part.corners()), (0.3, 0.3, 0.3)) for part in pusher.shape.parts
+            RenderedBody(trimesh.convex.convex_hull(part.corners()), PUSHER_COLOUR) for part in pusher.shape.parts
         ]
 
     def at(self, joints: Array) -> list[Placed]:
-        """Each link and each part of the pusher at its pose, for these joint angles (7,)."""
-        tip = tip_pose(joints, self._pusher)
-        return [*map(Placed, self._links, link_poses(joints)), *(Placed(part, tip) for part in self._parts)]
+        """Each geom and each part of the pusher at its pose, for these positions of the first joints."""
+        data = self._data
+        data.qpos[: len(joints)] = joints
+        mujoco.mj_kinematics(self._model, data)
+        flange = data.body(FLANGE)
+        poses = np.tile(np.eye(4), (len(self._links) + 1, 1, 1))
+        poses[:, :3, :3] = np.vstack([data.geom_xmat, flange.xmat]).reshape(-1, 3, 3)
+        poses[:, :3, 3] = np.vstack([data.geom_xpos, flange.xpos])
+        tip = poses[-1] @ self._flange_from_tip
+        return [*map(Placed, self._links, poses), *(Placed(part, tip) for part in self._parts)]
+
+
+def _mesh_of(model: Any, geom: Any) -> trimesh.Trimesh:
+    """The shape of one of MuJoCo's geoms, in its own frame."""
+    kinds = mujoco.mjtGeom
+    radius, half_length, _ = geom.size
+    match geom.type[0]:
+        case kinds.mjGEOM_MESH:
+            mesh = model.mesh(geom.dataid[0])
+            vertices = model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]]
+            return trimesh.Trimesh(vertices, model.mesh_face[mesh.faceadr[0] :][: mesh.facenum[0]])
+        case kinds.mjGEOM_CYLINDER:
+            return trimesh.creation.cylinder(radius, 2 * half_length)
+        case kinds.mjGEOM_CAPSULE:
+            return trimesh.creation.capsule(2 * half_length, radius)
+        case kinds.mjGEOM_SPHERE:
+            return trimesh.creation.icosphere(2, radius)
+    return trimesh.creation.box(2 * geom.size)
+
+
+class _Patch(NamedTuple):
+    """The n pixels that a body fills at one pose, if nothing is in front of it."""
+
+    robot_from_body: Array
+    pixels: NDArray[np.intp]
+    """(n,): their places in the flattened image."""
+    depth: Array
+    colour: NDArray[np.uint8]
+
+
+class StereoSensor:
+    """The noise model. What does not vary from frame to frame is worked out again only where the scene has changed.
+
+    Args:
+        warp: The fixed bias of each pixel's depth, at 1 m [m].
+    """
+
+    def __init__(self, warp: Array) -> None:
+        self._warp = warp
+        self._depth = np.zeros(SHAPE, np.float32)
+        self._mean = np.zeros(SHAPE, np.float32)
+        self._deviation = np.zeros(SHAPE, np.float32)
+        """The mean and the standard deviation of each pixel's measurement [mm]."""
+        self._least_chance = np.zeros(SHAPE, np.float32)
+
+    def measure(self, depth: Array, is_shiny: NDArray[np.bool_], noise: Array, chance: Array) -> NDArray[np.float32]:
+        """The measured depths [m], in whole millimetres, with 0 where there is none.
+
+        Args:
+            depth: The true depths [m].
+            is_shiny: Which pixels show a reflective surface.
+            noise: An image of unit variance, for the depth's error.
+            chance: Another. A pixel that is hard to measure is lost where this is low.
+        """
+        left, top, width, height = cv2.boundingRect((depth != self._depth).view(np.uint8))
+        if width:
+            nearest = min(depth.min(), self._depth.min() or math.inf)
+            shadow = math.ceil(INTRINSICS[0] * BASELINE / nearest) + 1
+            rows, columns = range(top - 1, top + height + 1), range(left - shadow, left + width + 1)
+            self._update(depth, is_shiny, rows, columns, shadow)
+            self._depth = depth
+        measured = np.rint(self._mean + self._deviation * noise)
+        measured *= chance >= self._least_chance
+        return np.divide(measured, 1000, out=measured)
+
+    def _update(self, depth: Array, is_shiny: NDArray[np.bool_], rows: range, columns: range, shadow: int) -> None:
+        """Renew these pixels. Each depends on its neighbours, and on the `shadow` pixels to its right."""
+        top, left = max(rows.start - 1, 0), max(columns.start - 1, 0)
+        around = np.s_[top : rows.stop + 1, left : columns.stop + shadow]
+        depth = depth[around]
+        squared = depth * depth
+        is_edge = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 2 * EDGE_STEP * squared
+        mean = np.where(is_edge, cv2.blur(depth, (3, 3)), depth) + squared * self._warp[around]
+
+        other_column = np.arange(depth.shape[1], dtype=np.float32) - np.float32(INTRINSICS[0] * BASELINE) / depth
+        is_shadowed = other_column > np.minimum.accumulate(other_column[:, ::-1], axis=1)[:, ::-1]
+        least_chance = np.full(depth.shape, -np.inf, np.float32)
+        least_chance[is_edge] = 1.0
+        least_chance[is_shiny[around]] = 1.3
+        least_chance[is_shadowed | (depth > 4.0)] = np.inf
+
+        inner = np.s_[max(rows.start, 0) - top : rows.stop - top, max(columns.start, 0) - left : columns.stop - left]
+        self._mean[around][inner] = 1000 * mean[inner]
+        self._deviation[around][inner] = 1000 * NOISE * squared[inner]
+        self._least_chance[around][inner] = least_chance[inner]
 
 
 class DepthRenderer:
@@ -139,20 +242,30 @@ class DepthRenderer:
         self._light = trimesh.unitize([*random.uniform(-1, 1, 2), 1.0])
         self._brightness = 255 * random.uniform(0.5, 1.0) * random.uniform(0.85, 1.0, 3).astype(np.float32)
         self._noise = self._sheet(blur=1.2)
-        self._warp = WARP * self._part(self._sheet(blur=20.0))
+        self._sensor = StereoSensor(WARP * self._part(self._sheet(blur=20.0)))
         self._grain = random.normal(0, 2, (*self._noise.shape, 3)).round().astype(np.int8)
         self._table_depth, self._table_colour = self._draw_table(table, shapely.Polygon(corners))
+        self._patches: dict[RenderedBody, _Patch] = {}
 
     def render(self, bodies: Sequence[Placed], time: float) -> DepthFrame:
         """The frame that shows these bodies on the table, stamped with `time` [s]."""
         depth = self._table_depth.copy()
         colour = self._table_colour.copy()
         is_shiny = np.zeros(SHAPE, bool)
-        for placed in bodies:
-            self._draw(placed, depth, colour, is_shiny)
+        patches = [(placed.body, self._patch(placed)) for placed in bodies]
+        self._patches = dict(patches)
+        for body, patch in patches:
+            front = np.flatnonzero(patch.depth < depth.take(patch.pixels))
+            pixels = patch.pixels[front]
+            depth.put(pixels, patch.depth[front])
+            is_shiny.put(pixels, body.is_shiny)
+            colour.view("V3").put(pixels, patch.colour.view("V3").take(front))
         grainy = np.zeros_like(colour)
         grainy[COLOUR_WINDOW] = cv2.add(colour[COLOUR_WINDOW], self._part(self._grain)[COLOUR_WINDOW], dtype=cv2.CV_8U)
-        return DepthFrame(self._measured(depth, is_shiny), INTRINSICS, time, grainy)
+        chance = self._part(self._noise)
+        return DepthFrame(
+            self._sensor.measure(depth, is_shiny, self._part(self._noise), chance), INTRINSICS, time, grainy
+        )
 
     def _sheet(self, blur: float) -> Array:
         """Gaussian noise of unit variance, correlated over `blur` pixels."""
@@ -179,32 +292,19 @@ class DepthRenderer:
         colour = np.where(is_table[..., None], paint, 0.15) * self._brightness
         return depth.astype(np.float32), colour.clip(0, 255).astype(np.uint8)
 
-    def _draw(self, placed: Placed, depth: Array, colour: NDArray[np.uint8], is_shiny: NDArray[np.bool_]) -> None:
+    def _patch(self, placed: Placed) -> _Patch:
+        """The body's pixels. Those of the last frame serve while it is at rest."""
         body, robot_from_body = placed
+        last = self._patches.get(body)
+        if last is not None and np.abs(last.robot_from_body - robot_from_body).max() < _AT_REST:
+            return last
         body_from_camera = (np.linalg.inv(robot_from_body) @ self._robot_from_camera).astype(np.float32)
         rows, columns, directions, hits = body.caster.render(INTRINSICS, SHAPE, body_from_camera)
-        pixels = rows * SHAPE[1] + columns
-        front = np.flatnonzero(hits.distance < depth.take(pixels))
-        pixels = pixels[front]
-        depth.put(pixels, hits.distance[front])
-        is_shiny.put(pixels, body.is_shiny)
-        lit = (hits.normal @ (self._light @ robot_from_body[:3, :3]).astype(np.float32))[front]
-        paint = body.paint(body_from_camera[:3, 3] + directions[front] * hits.distance[front, None])
+        lit = hits.normal @ (self._light @ robot_from_body[:3, :3]).astype(np.float32)
+        paint = body.paint(body_from_camera[:3, 3] + directions * hits.distance[:, None])
         shaded = paint * (0.4 + 0.6 * lit.clip(min=0))[:, None] * self._brightness
-        colour.reshape(-1, 3)[pixels] = shaded.clip(0, 255)
-
-    def _measured(self, depth: Array, is_shiny: NDArray[np.bool_]) -> NDArray[np.float32]:
-        """Apply the noise model to true depths, and round them to whole millimetres as the sensor does."""
-        squared = depth * depth
-        chance = self._part(self._noise)
-        is_edge = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) > 2 * EDGE_STEP * squared
-        smeared = np.where(is_edge, cv2.blur(depth, (3, 3)), depth)
-        measured = smeared + squared * (NOISE * self._part(self._noise) + self._warp)
-
-        other_column = np.arange(SHAPE[1], dtype=np.float32) - np.float32(INTRINSICS[0] * BASELINE) / depth
-        is_shadowed = other_column > np.minimum.accumulate(other_column[:, ::-1], axis=1)[:, ::-1]
-        is_lost = is_shadowed | (is_edge & (chance < 1.0)) | (is_shiny & (chance < 1.3)) | (depth > 4.0)
-        return np.asarray(np.rint(measured * 1000) / 1000 * ~is_lost, np.float32)
+        colour = shaded.clip(0, 255).astype(np.uint8)
+        return _Patch(robot_from_body.copy(), rows * SHAPE[1] + columns, hits.distance, colour)
 
 
 def true_camera_pose(flaws: Flaws) -> Array:
@@ -219,7 +319,7 @@ class SnapshotRenderer:
     def __init__(self, cell: Cell, on_table: Mapping[str, Path]) -> None:
         self._table_height = cell.table_height
         self._table_top = cell.table or USUAL_TABLE
-        self._arm = ArmBodies(cell.pusher)
+        self._arm = ArmBodies(cell.pusher, make_simulated_arm(cell).mjcf)
         self._meshes = {name: require_mesh(folder) for name, folder in on_table.items()}
         self._hand = RenderedBody(trimesh.creation.icosphere(2).apply_scale((0.16, 0.16, 0.025)), (0.9, 0.7, 0.6))
         self._props = {
@@ -260,7 +360,8 @@ class SnapshotRenderer:
             over = poses[name][:3, 3] + (0.06, 0.0, self._meshes[name].bounds[1, 2] + 0.04)
             bodies.append(Placed(self._hand, transform(over)))
         frame = self._renderer.render(bodies, snapshot.time)
-        self._last = replace(frame, depth=frame.depth * (0.0 if fault == "nan" else flaws.depth_scale))
+        scale = 0.0 if fault == "nan" else flaws.depth_scale
+        self._last = frame if scale == 1 else replace(frame, depth=frame.depth * scale)
         return self._last
 
 
