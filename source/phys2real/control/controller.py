@@ -120,13 +120,7 @@ class Controller:
             push_anyway: Whether to accept an object that the pusher is likely to topple, roll or miss, or that the
                 wrist would meet. A bare outline has no height, and is never refused for these.
         """
-        opened = _open_run(run, task, object, pusher, pusher_radius, workspace, goal_yaw)
-        if table is not None:
-            opened = opened.with_surroundings(table=read_table(table))
-        # A run that `eval` or `deploy` hands to a user's own method has passed their check, or been excused from it.
-        was_checked = isinstance(run, ConfiguredRun) and object is None and pusher is None
-        if not (push_anyway or opened.has_bare_outline or was_checked):
-            require_pushable_in_task(opened)
+        opened = configure_run(run, task, object, pusher, pusher_radius, workspace, goal_yaw, table, push_anyway)
         if any(given is not None for given in (task, object, pusher, pusher_radius, workspace)):
             for departure in departures(opened):
                 _log.warning("Warning: %s", departure)
@@ -356,7 +350,7 @@ class Controller:
             RoutePlan(self.run, obstacles, goal, self._batch.com_areas.believed(Beliefs.of(belief), 0)).require_goal()
 
 
-def _open_run(
+def configure_run(
     run: str | os.PathLike[str] | ConfiguredRun,
     task: str | Path | None,
     obj: GivenObject | None,
@@ -364,8 +358,10 @@ def _open_run(
     pusher_radius: float | None,
     polygon: ArrayLike | None,
     goal_yaw: GoalYaw | None,
+    table: ArrayLike | None,
+    push_anyway: bool,
 ) -> ConfiguredRun:
-    """Apply the arguments of `Controller.load` to a run. What is None stays as the run or the task file has it."""
+    """Apply the arguments that `Controller.load` describes. What is None stays as the run or the task file has it."""
     opened = (run if isinstance(run, ConfiguredRun) else ConfiguredRun.open(run)).with_task(task).with_object(obj)
     if pusher is not None:
         opened = opened.with_settings(pusher=_of_kind(pusher))
@@ -376,6 +372,12 @@ def _open_run(
         opened = _within(opened, polygon)
     if polygon is not None or opened.info.takes_any_object:
         require_room(opened)
+    if table is not None:
+        opened = opened.with_surroundings(table=read_table(table))
+    # A run that `eval` or `deploy` hands to a user's own method has passed their check, or been excused from it.
+    was_checked = isinstance(run, ConfiguredRun) and obj is None and pusher is None
+    if not (push_anyway or opened.has_bare_outline or was_checked):
+        require_pushable_in_task(opened)
     return opened
 
 

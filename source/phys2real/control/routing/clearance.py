@@ -40,6 +40,12 @@ def rim_of(polygon: shapely.Polygon) -> Array:
     return shapely.get_coordinates(polygon.exterior.segmentize(_RIM_SPACING))[:-1]
 
 
+def signed_distance_to(area: shapely.Geometry, points: Array) -> Array:
+    """Return the distance (...) from points (..., 2) to an area's boundary [m]. It is negative inside the area."""
+    is_inside = shapely.contains_xy(area, points[..., 0], points[..., 1])
+    return shapely.distance(area.boundary, shapely.points(points)) * np.where(is_inside, -1.0, 1.0)
+
+
 def edges_of(polygons: Sequence[ArrayLike]) -> Array:
     """Return the two ends (e, 2, 2) of every edge of these polygons."""
     return np.concatenate([np.stack([corners, np.roll(corners, -1, axis=0)], axis=1) for corners in polygons])
@@ -58,6 +64,8 @@ class ClearanceMap:
     table: TablePolygon = ()
     com_area: tuple[Point, ...] = ()
     """The convex region, in the object's frame, that holds the centre of mass and must stay on the table."""
+    coarseness: int = 1
+    """Pixels, cells and steps of yaw are this many times the finest, for a quicker and rougher search."""
 
     @classmethod
     def of(
@@ -122,7 +130,8 @@ class ClearanceMap:
     @cached_property
     def pixel(self) -> float:
         """The width of a pixel [m]."""
-        return max(FINEST_PIXEL, math.sqrt(self.workspace.region.envelope.area / MOST_CELLS) / PIXELS_IN_CELL)
+        affordable = math.sqrt(self.workspace.region.envelope.area / MOST_CELLS) / PIXELS_IN_CELL
+        return self.coarseness * max(FINEST_PIXEL, affordable)
 
     @cached_property
     def border(self) -> int:
@@ -150,6 +159,11 @@ class ClearanceMap:
     def workspace_pixels(self) -> np.ndarray:
         """A mask (x, y) of the pixels in the workspace."""
         return self._pixels_within(self.workspace.region)
+
+    def signed_millimetres(self, area: shapely.Geometry) -> np.ndarray:
+        """Return the distance from each pixel (x, y) to any area, up to 255 [mm]. It is negative inside the area."""
+        is_inside = self._pixels_within(area)
+        return self._distances_within(~is_inside).astype(np.int16) - self._distances_within(is_inside)
 
     def _distances_within(self, is_free: np.ndarray) -> np.ndarray:
         distance = self.pixel * (ndimage.distance_transform_edt(is_free) + 0.4 * is_free) if not is_free.all() else 1.0

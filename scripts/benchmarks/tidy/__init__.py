@@ -1,0 +1,1 @@
+"""Tidying a table of several objects."""
