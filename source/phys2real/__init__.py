@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from phys2real.core.errors import InputError, Phys2RealError
 
 __all__ = [
+    "Arranger",
     "Belief",
     "Beliefs",
     "Controller",
@@ -15,6 +16,7 @@ __all__ = [
     "Method",
     "Obstacle",
     "Phys2RealError",
+    "Region",
     "Scene",
     "State",
     "deploy",
@@ -36,17 +38,20 @@ if TYPE_CHECKING:
     from phys2real.commands.imitate import imitate
     from phys2real.commands.track import track
     from phys2real.commands.train import train
+    from phys2real.control.arranging.arranger import Arranger
     from phys2real.control.controller import Controller
     from phys2real.control.method import Method
     from phys2real.control.registry import register_method
     from phys2real.core.belief import Belief, Beliefs
     from phys2real.perception.frames import DepthFrame
+    from phys2real.task.goals import Region
     from phys2real.task.observations import mirrored
     from phys2real.task.scene import Frame, Scene
     from phys2real.task.state import State
     from phys2real.task.surroundings import Obstacle
 else:
     _HOMES = {
+        "Arranger": "control.arranging.arranger",
         "Belief": "core.belief",
         "Beliefs": "core.belief",
         "Controller": "control.controller",
@@ -54,6 +59,7 @@ else:
         "Frame": "task.scene",
         "Method": "control.method",
         "Obstacle": "task.surroundings",
+        "Region": "task.goals",
         "Scene": "task.scene",
         "State": "task.state",
         "deploy": "commands.deploy",

@@ -1,7 +1,7 @@
 """`Arranger`: the interface through which a robot's program takes several objects to their goals.
 
-It carries out a `Sequencer`'s moves. Each one has three phases: the pusher flies to its landing, pushes under the move's
-`Controller`, and is released from the object.
+It carries out a `Sequencer`'s moves. Each one has three phases: the pusher flies to its landing, pushes under the
+move's `Controller`, and is released from the object.
 """
 
 import logging
@@ -280,7 +280,7 @@ class Arranger:
         return False
 
     def _is_down(self, move: Move, pusher: Array) -> bool:
-        """Whether the tip is low enough to push. It is still sinking at the first step, and may never get quite there."""
+        """Whether the tip is low enough to push. It may still be sinking, or never get quite there."""
         height = self.sequencer.runs[move.name].obj.height
         return bool(pusher[2] <= self._run.tip_clearance + np.clip(height / 2, 0.004, 0.012))
 

@@ -1,9 +1,9 @@
 """Where the pusher comes down beside the object that it is to push.
 
-A pusher on the wrong side must walk around the object, which takes several seconds. So each place on the object's rim is
-rated by the quasi-static motion that a push along the normal would cause there. With the force f at r from the centre of
-mass and the radius of gyration c, the object's twist is proportional to (f, r x f / c²). The best place is the one whose
-twist is most nearly the wanted one, allowing for the flight there.
+A pusher on the wrong side must walk around the object, which takes several seconds. So each place on the object's rim
+is rated by the quasi-static motion that a push along the normal would cause there. With the force f at r from the
+centre of mass and the radius of gyration c, the object's twist is proportional to (f, r x f / c²). The best place is
+the one whose twist is most nearly the wanted one, allowing for the flight there.
 """
 
 from collections.abc import Sequence

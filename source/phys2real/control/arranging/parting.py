@@ -16,8 +16,8 @@ from phys2real.control.routing.plan import GOAL_GAP, edge_gap
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.obstacles import ROD_MARGIN
 from phys2real.geometry.poses import polar
-from phys2real.task.surroundings import Obstacle, largest_piece
 from phys2real.objects.outline import corners_of
+from phys2real.task.surroundings import Obstacle, largest_piece
 
 TOUCHING = 0.01
 """An object that is nearer than this to another is parted from it before it goes anywhere [m]."""
@@ -69,7 +69,7 @@ def parting_step(table: Tabletop, name: str, poses: Poses, towards: Array, may_c
 
 
 def parting_layout(table: Tabletop, step: Step, poses: Poses) -> tuple[Obstacle, ...]:
-    """Return the obstacles of a parting move. Its neighbours are cut back from its way, and the pusher avoids the rest."""
+    """Return the obstacles of a parting move. Its neighbours are cut back from its way."""
     way = table.items[step.name].sweep(np.array([poses[step.name], step.end]))
     layout = list(table.layout(poses, [step.name, *step.may_touch]))
     for name in without({name: poses[name] for name in step.may_touch}, step.carried):

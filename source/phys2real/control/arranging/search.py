@@ -205,7 +205,7 @@ class PlanSearch:
         )
 
     def _unblockings(self, names: Sequence[str], poses: Poses) -> Iterator[tuple[str, Plan]]:
-        """Yield ways to go on when no object can reach its goal, the most promising first, each with who gains by it."""
+        """Yield ways to go on when no object can reach its goal, the best first, each with the object that gains."""
         blockers = {name: found for name in names if (found := self._blockers(name, poses))}
         for count in sorted(set(map(len, blockers.values()))):
             options = []

@@ -191,8 +191,8 @@ class Sequencer:
             self._forget_plan()
             return None
         stalled = self._review(tracked, now, pusher, was_interrupted)
-        self._move = move = (
-            self._follow_plan(now) and self._start(now, pusher) or self._start_anew(now, pusher, stalled)
+        self._move = move = (self._follow_plan(now) and self._start(now, pusher)) or self._start_anew(
+            now, pusher, stalled
         )
         self._left_at = now
         self._moves += 1
@@ -250,10 +250,8 @@ class Sequencer:
         while self._plan:
             step = self._plan[0]
             is_touching = bool(parting.touched(table, step.name, now))
-            if (
-                step.purpose == "goal"
-                and self._is_met(step.name, now[step.name])
-                or (step.purpose == "part" and not is_touching)
+            if (step.purpose == "goal" and self._is_met(step.name, now[step.name])) or (
+                step.purpose == "part" and not is_touching
             ):
                 self._plan = self._plan[1:]
             elif is_touching and step.purpose != "part":

@@ -6,6 +6,7 @@ Poses are those of an object's origin in the robot's base frame [m, rad], unless
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -114,7 +115,7 @@ class Step(NamedTuple):
     """(k, 3): the object's poses, from where it lies to where the move ends."""
     cost: float
     """The route's cost, in metres of pushing in the open."""
-    carried: Poses = {}
+    carried: Poses = MappingProxyType({})
     """Where the neighbours end that a parting move pushes along."""
     may_touch: tuple[str, ...] = ()
     """The neighbours that a parting move may nudge."""

@@ -1,8 +1,8 @@
 """Flying the pusher from one object to the next, over whatever lies between.
 
-Seen from above, the way is straight, unless it must bend to stay in the workspace or to pass an obstacle that is too tall
-to reach over. Seen from the side, it is a taut string over the heights that the tip must keep along that way. Each target
-is worked out anew from where the pusher really is, so a pusher that lags cuts no corner.
+Seen from above, the way is straight, unless it must bend to stay in the workspace or to pass an obstacle that is too
+tall to reach over. Seen from the side, it is a taut string over the heights that the tip must keep along that way. Each
+target is worked out anew from where the pusher really is, so a pusher that lags cuts no corner.
 
 Positions are in the robot's base frame [m], and z is the tip's height above the table.
 """
@@ -179,7 +179,7 @@ def _climb(along: Array, heights: Array, z: float, floor: float, step: float, fa
 
 
 def _string_length(start: Point, corners: Sequence[Point]) -> float:
-    """The length of a taut string from `start` over the corners that lie ahead, to the last. Each is (distance, height)."""
+    """The length of a taut string from `start` over the corners ahead, to the last. Each is (distance, height)."""
     hull = [start]
     for corner in [*(each for each in corners[:-1] if each[0] > start[0]), corners[-1]]:
         while len(hull) > 1 and _is_below(hull[-1], hull[-2], corner):
