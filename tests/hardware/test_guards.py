@@ -18,6 +18,7 @@ from phys2real.hardware.guards import (
     trial_guards,
 )
 from phys2real.hardware.monitors import PoseMonitor, SceneMonitor
+from phys2real.hardware.neighbours import Solid
 from phys2real.hardware.simulated_cell.client import example_cell
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.locator import Locator
@@ -39,6 +40,7 @@ def quiet_tick(cell, obj, pose=MIDDLE, **changes):
         tracked_pose=pose,
         pose=pose,
         obj=obj,
+        solid=Solid(obj.outline, obj.footprint, obj.height, obj.mass),
         outline=OutlineDistance(obj.outline),
         belief=None,
         scene=SceneMonitor(cell),

@@ -109,10 +109,12 @@ class ArmServer:
     def solid(self, name: str) -> Solid:
         """The shape of any object that is followed, even one that only the camera knows."""
         shape = self.shapes.get(name)
-        if shape is not None and name not in self.stated_objects:
-            return Solid(shape.outline, shape.envelope, shape.height)
-        obj = self.obj(name)
-        return Solid(obj.outline, obj.footprint, max(obj.height, shape.height if shape else 0.0), obj.mass)
+        if shape is None:
+            obj = self.obj(name)
+            return Solid(obj.outline, obj.footprint, obj.height, obj.mass)
+        seen = Solid(shape.outline, shape.footprint, shape.height, envelope=shape.envelope)
+        stated = self.stated_objects.get(name)
+        return seen if stated is None else seen._replace(height=max(seen.height, stated.height), mass=stated.mass)
 
     @property
     def poses(self) -> dict[str, Pose]:
@@ -149,6 +151,11 @@ class ArmServer:
     def shapes(self) -> Mapping[str, SeenShape]:
         """The shape of each object that has no mesh, as the depth camera knows it so far."""
         return {} if self._camera is None else self._camera.shapes
+
+    @property
+    def passed_over(self) -> tuple[str, ...]:
+        """A sentence on each thing that a depth camera could not take for an object."""
+        return () if self._camera is None else tuple(self._camera.passed_over)
 
     @property
     def disturbance(self) -> Disturbance | None:

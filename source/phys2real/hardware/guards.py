@@ -25,7 +25,7 @@ from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.monitors import SceneMonitor, in_base_frame, lies_still
-from phys2real.hardware.neighbours import Neighbour
+from phys2real.hardware.neighbours import Neighbour, Solid
 from phys2real.objects.model import PushObject
 
 CLEAR_GAP = 0.01
@@ -68,6 +68,8 @@ class Tick:
     """The same, less the calibration offset that the run corrects."""
     obj: PushObject
     """The object. Its footprint includes any part that a depth camera has not seen."""
+    solid: Solid
+    """The same, with the tighter footprint by which its route is planned."""
     outline: OutlineDistance
     belief: Belief | None
     """The newest belief about the centre of mass. It is None until the policy's first target."""
@@ -82,8 +84,8 @@ class Tick:
 
     @cached_property
     def footprint(self) -> shapely.Polygon:
-        """The object's footprint in the base frame."""
-        return shapely.Polygon(in_base_frame(self.obj.footprint, self.pose))
+        """The footprint of `solid` in the base frame."""
+        return shapely.Polygon(in_base_frame(self.solid.footprint, self.pose))
 
 
 class Guard:
@@ -276,9 +278,10 @@ class ObstacleGuard(Guard):
         scene = tick.scene
         if scene.keep_out is None:
             return
+        footprint = shapely.Polygon(in_base_frame(tick.obj.footprint, tick.pose)) if scene.obstacles else None
         for obstacle in scene.obstacles:
-            if tick.footprint.intersects(obstacle):
-                x, y = tick.footprint.intersection(obstacle).centroid.coords[0]
+            if obstacle.intersects(footprint):
+                x, y = obstacle.intersection(footprint).centroid.coords[0]
                 raise Stop("touched", f"The object reached an obstacle, at ({x:z.2f}, {y:z.2f}). Leave it more room.")
         if scene.keep_out.forbids(tick.command):
             raise Stop("no_route", "The camera has found an obstacle too near the arm. Take it away.")

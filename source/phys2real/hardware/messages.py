@@ -127,6 +127,8 @@ class Readiness:
     """Those of `poses` that are not seen now, and are taken to lie where they were last seen."""
     missing: Mapping[str, str] = field(default_factory=dict)
     """For each object that was not found: sentences that say so, with the remedy."""
+    passed_over: tuple[str, ...] = ()
+    """A sentence on each thing that a depth camera could not take for an object."""
     tip: Vector3 | None = None
     """The position of the pusher's tip in the base frame [m]."""
 

@@ -23,14 +23,24 @@ class Solid(NamedTuple):
 
     outline: tuple[Point, ...]
     footprint: tuple[Point, ...]
-    """All of the object from above, with any space beside it that a depth camera has not seen."""
+    """All of the object from above."""
     height: float
     mass: float = 1.0
     """Its mass [kg]. The default is for an object that only a camera knows."""
+    envelope: tuple[Point, ...] = ()
+    """For an object that has no mesh: its footprint, with all the space behind it that the camera has not seen."""
 
     def obstacle_at(self, pose: Pose) -> Obstacle:
-        """The prism that holds the object at this pose. Unlike a user's obstacle, it may have any number of corners."""
-        corners = tuple(map(tuple, in_base_frame(self.footprint, pose).tolist()))
+        """The prism that holds the object at this pose."""
+        return self._prism(self.footprint, pose)
+
+    def envelope_at(self, pose: Pose) -> Obstacle:
+        """The prism in which the pusher may not land, since more of the object may be hidden there."""
+        return self._prism(self.envelope or self.footprint, pose)
+
+    def _prism(self, polygon: tuple[Point, ...], pose: Pose) -> Obstacle:
+        """Unlike a user's obstacle, it may have any number of corners."""
+        corners = tuple(map(tuple, in_base_frame(polygon, pose).tolist()))
         return Obstacle.model_construct(polygon=corners, height=self.height)
 
 
@@ -79,11 +89,6 @@ class Neighbour:
         self._radius = float(np.linalg.norm(self._outline, axis=1).max())
         self._is_displaced = False
         self._displaced_for = self._tilted_for = self._lost_for = 0.0
-
-    @property
-    def obstacle(self) -> Obstacle:
-        """The prism that holds it."""
-        return self.solid.obstacle_at(self.pose)
 
     def update(self, seconds: float, is_reported: bool, may_be_hidden: Callable[[str], bool]) -> None:
         """Take in one tick. Raises `Stop` if the object has moved unasked, has tipped or is missing.

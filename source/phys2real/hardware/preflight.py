@@ -109,8 +109,8 @@ def _run_checks(server: ArmServer, request: Preflight | None, checks: list[Prefl
 
     placed = {each: (server.solid(each), place) for each, place in server.poses.items()}
     plan_back_off(cell, server.table_plane, list(placed.values()), server.state.tip, server.state.rotation)
-    others = [solid.obstacle_at(place) for each, (solid, place) in placed.items() if each != name]
-    require_room_at_base(others, cell.table_height)
+    require_room_at_base([solid.obstacle_at(place) for solid, place in placed.values()], cell.table_height)
+    others = [solid.envelope_at(place) for each, (solid, place) in placed.items() if each != name]
     x, y = landing(among(cell, others), obj, pose, server.state.tip, request.landing)[0].tolist()
     return replace(_found(server, checks, hidden), pose=pose, landing=(x, y), shape=server.shapes.get(name))
 
@@ -121,7 +121,14 @@ def _found(server: ArmServer, checks: list[PreflightCheck], hidden: frozenset[st
     shapes = {name: shape for name, shape in server.shapes.items() if name in poses}
     missing = dict(server.missing)
     return Readiness(
-        checks, cell=server.cell, poses=poses, shapes=shapes, hidden=hidden, missing=missing, tip=(x, y, z)
+        checks,
+        cell=server.cell,
+        poses=poses,
+        shapes=shapes,
+        hidden=hidden,
+        missing=missing,
+        passed_over=server.passed_over,
+        tip=(x, y, z),
     )
 
 

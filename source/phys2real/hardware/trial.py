@@ -54,6 +54,7 @@ class TrialRunner:
         self._progress = GoalProgress(request)
         self._name = server.name_of(request.pushed)
         self._obj = server.obj(self._name)
+        self._solid = server.solid(self._name)
         self._monitor = server.monitors[self._name]
         self._neighbours: list[Neighbour] = []
         self._absent: list[str] = []
@@ -124,7 +125,8 @@ class TrialRunner:
                 solid = server.solid(name)
                 may_be_nudged = name in request.may_touch and solid.height <= server.cell.pusher.tallest_object()
                 self._neighbours.append(Neighbour(name, solid, monitor, request.corrected, may_be_nudged))
-        self._scene = SceneMonitor(server.cell, [each.obstacle for each in self._neighbours if not each.may_be_nudged])
+        resting = [each.solid.obstacle_at(each.pose) for each in self._neighbours if not each.may_be_nudged]
+        self._scene = SceneMonitor(server.cell, resting)
 
     def _approach(self, tracked_start: Pose) -> None:
         """Move the pusher to beside the object. If something changes on the table, wait and plan again."""
@@ -148,10 +150,10 @@ class TrialRunner:
     def _plan_approach(self, start: Pose, here: TipCommand) -> list[Leg]:
         server = self._server
         table = server.table_plane
-        placed = [(server.solid(self._name), start), *((each.solid, each.pose) for each in self._neighbours)]
+        placed = [(self._solid, start), *((each.solid, each.pose) for each in self._neighbours)]
         legs = plan_back_off(server.cell, table, placed, *here)
         tip, rotation = legs[-1].at(legs[-1].seconds) if legs else here
-        crowded = among(server.cell, [each.obstacle for each in self._neighbours])
+        crowded = among(server.cell, [each.solid.envelope_at(each.pose) for each in self._neighbours])
         return [*legs, *plan_approach(crowded, table, self._obj, start, tip, rotation, self._request.landing)]
 
     def _follow_leg(self, leg: Leg) -> bool:
@@ -218,7 +220,8 @@ class TrialRunner:
         except InputError as error:
             raise Stop("no_route", str(error)) from None
         if server.shapes.get(self._name) is not self._shape:
-            self._shape, self._obj = server.shapes.get(self._name), server.obj(self._name)
+            self._shape = server.shapes.get(self._name)
+            self._obj, self._solid = server.obj(self._name), server.solid(self._name)
         pose = self._monitor.check(server.state.time)
         self._check_neighbours(seconds)
         return seconds, pose
@@ -247,6 +250,7 @@ class TrialRunner:
             tracked_pose=tracked_pose,
             pose=self._request.corrected(tracked_pose),
             obj=self._obj,
+            solid=self._solid,
             outline=self._outline,
             belief=self._belief,
             scene=self._scene,
