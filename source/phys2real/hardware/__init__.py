@@ -7,8 +7,9 @@ A deployment runs in two processes, so that a slow or crashed policy can never k
     arm_client.ArmClient  <-- messages (pipe) -->  arm_server.ArmServer: the driver (franka/) and the tracker
     the Controller                                 preflight, then trial.TrialRunner: the 200 Hz safety loop
 
-The policy only suggests targets. `safety` limits them, `guards` ends a trial when something is wrong, and
-`phys2real.core.stops` lists every reason for that. `simulated_cell/` stands in for the arm and the tracker.
+The policy only suggests targets. `safety` limits them. `monitors`, `neighbours` and `guards` end a trial when something
+is wrong, `watchdog` does when the driver fails, and `phys2real.core.stops` lists every reason for that.
+`simulated_cell/` stands in for the arm and the tracker.
 
 To follow `phys2real deploy`, read `deployment_plan`, `deployment`, `session` and `trial`, in that order. To follow
 `phys2real calibrate`, read `calibration`.
