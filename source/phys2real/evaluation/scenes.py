@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import shapely
 
+from phys2real.control.arranging.sequencer import Sequencer
 from phys2real.control.registry import default_method, find_method
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
@@ -97,8 +98,6 @@ def listed_scenes(
         episodes: The number of trials.
         seed: Decides every draw.
     """
-    from phys2real.control.arranging.sequencer import Sequencer
-
     protocol = next(iter(runs.values())).protocol
     goals = protocol.object_goals
     scenes = [
