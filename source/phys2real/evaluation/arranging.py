@@ -20,6 +20,7 @@ from phys2real.control.arranging.move import Move
 from phys2real.control.registry import DEFAULT_METHOD, find_method
 from phys2real.core.episode import FELL, NO_OBJECT, TOUCHED, Ending, Episode, ObjectTrack
 from phys2real.core.errors import InputError
+from phys2real.core.processes import start_warp_quietly
 from phys2real.evaluation.outcomes import DONE, STRUCK, STUCK, TIME_LIMIT, Outcome, judge_arrangement
 from phys2real.evaluation.scenes import TableScene
 from phys2real.evaluation.trials import Spectator, TableView, WorldOpener, find_falls
@@ -75,6 +76,7 @@ def run_scenes(
         on_progress: Called at each control step with the number of goals that are settled, and their total.
         spectator: Shown the trials of each world at each control step.
     """
+    start_warp_quietly()
     opener = partial(open_world, engine) if isinstance(engine, str) else engine
     finished: dict[int, ArrangedTrial] = {}
     total = sum(len(scene.goals) for scene in scenes)
@@ -272,7 +274,8 @@ class _Trial:
             found.append((TOUCHED, np.full(len(objects), self._arm_meets_obstacle(path))))
         if truth.contacts is not None:
             is_under_tip = [
-                is_touched and shapely.contains_xy(shapely.Polygon(obj.outline), to_object_frame(path[-1, :2], own[-1]))
+                is_touched
+                and shapely.contains_xy(shapely.Polygon(obj.outline), *to_object_frame(path[-1, :2], own[-1]))
                 for obj, own, is_touched in zip(objects, poses, truth.contacts.pusher[row], strict=True)
             ]
             found.append((STRUCK, truth.contacts.flange[row] | is_under_tip))

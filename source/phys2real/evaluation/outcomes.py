@@ -26,8 +26,8 @@ STUCK = "stuck"
 STRUCK = "struck"
 MISSED = "missed"
 """The causes of failure that only trials of several objects have."""
-IN_THE_WAY = 0.03
-"""An object that has no goal may be moved aside for good if it starts this near to another's goal [m]."""
+IN_THE_WAY = 0.01
+"""An object that has no goal may be moved aside for good if it starts this near to another's goal pose [m]."""
 CONTACTS = 10
 """Estimates are scored at the step of this contact, and at the end."""
 CONTACT_MOTION = (0.001, math.radians(1))
@@ -221,22 +221,21 @@ def _goal_errors(run: ConfiguredRun, poses: Array, goal: Goal) -> tuple[Array, A
     """The distance and the angle (n,) from poses (n, 3) to a goal. For a region: how far the object sticks out."""
     if not isinstance(goal, Region):
         return pose_error(poses, nearest_goal_poses(run, poses, goal))
-    footprints = shapely.polygons(to_base_frame(np.array(run.obj.footprint), poses[:, None]))
-    # Where the region is concave, an edge of the object may cross it between two corners that are inside.
-    corners, rows = shapely.get_coordinates(shapely.segmentize(footprints, 0.005), return_index=True)
-    distances = np.zeros(len(poses))
-    np.maximum.at(distances, rows, shapely.distance(goal.polygon, shapely.points(corners)))
-    return distances, np.zeros(len(poses))
+    corners = to_base_frame(np.array(run.obj.footprint), poses[:, None])
+    distances = shapely.distance(goal.polygon, shapely.points(corners)).max(axis=1)
+    # Where the region is concave, the object may stick out between two corners that are inside.
+    is_covered = shapely.covers(goal.polygon, shapely.polygons(corners))
+    return np.where(is_covered, 0.0, distances.clip(min=1e-6)), np.zeros(len(poses))
 
 
 def _is_in_the_way(scene: TableScene, name: str) -> bool:
-    """Whether the object starts on or beside the place that another's goal takes up."""
+    """Whether the object starts on or beside the place that another takes up at its goal. A region has room."""
     at_start = footprint_at(scene.runs[name].obj, scene.starts[name])
-
-    def place_of(other: str, goal: Goal) -> shapely.Geometry:
-        obj = scene.runs[other].obj
-        if isinstance(goal, Region):
-            return goal.polygon
-        return footprint_at(obj, goal) if len(goal) == 3 else shapely.Point(goal).buffer(obj.radius)
-
-    return any(at_start.distance(place_of(*each)) <= IN_THE_WAY for each in scene.goals.items())
+    taken = [
+        footprint_at(scene.runs[other].obj, goal)
+        if len(goal) == 3
+        else shapely.Point(goal).buffer(scene.runs[other].obj.radius)
+        for other, goal in scene.goals.items()
+        if not isinstance(goal, Region)
+    ]
+    return any(at_start.distance(place) <= IN_THE_WAY for place in taken)
