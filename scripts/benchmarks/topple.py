@@ -20,6 +20,7 @@ from phys2real.core.terminal import Progress
 from phys2real.evaluation.outcomes import judge
 from phys2real.evaluation.trials import run_trials, standard_trials
 from phys2real.objects.importing.pipeline import import_mesh
+from phys2real.objects.pusher import Pusher
 from phys2real.runs.compatibility import hazard_in_task
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.mujoco_world import MujocoWorld
@@ -39,21 +40,36 @@ class PushedObject(NamedTuple):
     """Why each trial failed, or None for a success."""
     greatest_tilt: float
     """The farthest that the object tilted in any trial [rad]."""
+    mean_time: float
+    """The mean time until the object was first at its goal [s]."""
 
 
-def _imported(mesh: Path, folder: Path) -> Path:
-    """The mesh's object folder. An earlier import into `folder` is used again."""
+def imported(mesh: Path, folder: Path, is_upright: bool = False) -> Path:
+    """The object folder of a mesh in metres. An earlier import into `folder` is used again.
+
+    Args:
+        mesh: The mesh's file.
+        folder: Where the object's folder is made.
+        is_upright: Whether to keep the mesh's z axis up. Otherwise `import` finds how it rests.
+    """
     out = folder / f"{mesh.parent.name}-{mesh.stem}"
     if not out.exists():
         with new_folder(out) as scratch:
-            # The tools come lying as they were photographed; `import` finds how each scan rests.
-            import_mesh(mesh, scratch, out.name, MASS, units="m", up="z" if mesh.suffix == ".ply" else None)
+            import_mesh(mesh, scratch, out.name, MASS, units="m", up="z" if is_upright else None)
     return out
 
 
-def _push(folder: Path, method: str, trials: int, seconds: float, seed: int) -> PushedObject:
-    """Push the object from random starts to random goals, whatever the verdict on it is."""
-    run = ConfiguredRun.open("any").with_object(folder).with_protocol(trial=StandardTrial(random=True))
+def push_object(run: ConfiguredRun, method: str, trials: int, seconds: float, seed: int) -> PushedObject:
+    """Push a run's object in MuJoCo from random starts to random goals, whatever the verdict on it is.
+
+    Args:
+        run: The run, with its object and its pusher.
+        method: The method that pushes.
+        trials: The number of trials.
+        seconds: The time limit of a trial [s].
+        seed: Decides the trials.
+    """
+    run = run.with_protocol(trial=StandardTrial(random=True))
     tilts: list[float] = []
 
     @contextmanager
@@ -70,13 +86,16 @@ def _push(folder: Path, method: str, trials: int, seconds: float, seed: int) -> 
     )
     hazard = hazard_in_task(run)
     verdict = "accepted" if hazard is None else f"refused: {hazard.kind}"
-    return PushedObject(folder.name, verdict, [judge(each, run, seconds).cause for each in batch.episodes], max(tilts))
+    outcomes = [judge(each, run, seconds) for each in batch.episodes]
+    mean_time = float(np.mean([each.time for each in outcomes]))
+    return PushedObject(run.obj.name, verdict, [each.cause for each in outcomes], float(np.max(tilts)), mean_time)
 
 
 def push_all(
     meshes: tuple[Path, ...],
     /,
     folder: Path = Path("topple"),
+    pusher: str = "rod",
     method: str = "fused",
     trials: int = 16,
     seconds: float = 40.0,
@@ -87,6 +106,7 @@ def push_all(
     Args:
         meshes: Folders of STL scans, or of PLY models that lie with z up. All are in metres.
         folder: Where the objects are made, and kept for the next time.
+        pusher: The kind of pusher.
         method: The method that pushes.
         trials: The number of trials of each object. Each has its own start, goal, centre of mass and frictions.
         seconds: The time limit of a trial [s].
@@ -94,10 +114,13 @@ def push_all(
     """
     start_warp_quietly()
     files = [file for each in meshes for file in sorted(each.iterdir()) if file.suffix in (".stl", ".ply")]
+    run = ConfiguredRun.open("any").with_settings(pusher=Pusher(kind=pusher))
     pushed = []
     with Progress() as progress:
         for number, file in enumerate(files):
-            pushed.append(_push(_imported(file, folder), method, trials, seconds, 1000 * seed + 2 * number))
+            # The tools come lying as they were photographed.
+            placed = run.with_object(imported(file, folder, is_upright=file.suffix == ".ply"))
+            pushed.append(push_object(placed, method, trials, seconds, 1000 * seed + 2 * number))
             progress.show("toppling, object", number + 1, len(files), file.stem)
     return pushed
 

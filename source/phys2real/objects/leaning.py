@@ -51,6 +51,8 @@ class Body(NamedTuple):
     com_height: float
     mass: float
     """The object's mass [kg]."""
+    jerk: float = JERK
+    """Zero for an object that is pushed so slowly that no jolt can rock it over."""
 
     @property
     def height(self) -> float:
@@ -232,12 +234,16 @@ def leans(
     coms = np.column_stack([coms, np.full(len(coms), body.com_height)])
     # The true pivot is farther from the contact than the CoM is, so this finds every push that tips, and a few more.
     below = coms * (1, 1, 0)
+    margin = max(PRESSURE_MARGIN, body.jerk * body.com_height)
     pressure = below[:, :2] + _centre_of_pressure(coms - below, contacts - below, pushes.headings, frictions, slopes)
+    pressure += margin * pushes.headings
     is_tipping = np.isfinite(pressure).all(axis=1) & ~shapely.contains_xy(support, *pressure.T)
     angles = np.zeros(np.searchsorted(is_tipping.cumsum(), most, side="right"))
     tipping = np.flatnonzero(is_tipping)[:most]
     if len(tipping):
-        angles[tipping] = _settle(_lower_hull(body), coms[tipping], pushes.rows(tipping), frictions[tipping], profile)
+        angles[tipping] = _settle(
+            _lower_hull(body), coms[tipping], pushes.rows(tipping), frictions[tipping], profile, margin
+        )
     return angles
 
 
@@ -251,8 +257,7 @@ def _centre_of_pressure(coms: Array, contacts: Array, headings: Array, frictions
     behind = -(contacts[:, :2] * headings).sum(axis=1, keepdims=True).clip(max=0)
     levers = (heights - LEAST_ROD_FRICTION * behind).clip(min=0)
     couples = levers * sliding_force(frictions[:, None], slopes + LEAST_ROD_FRICTION)
-    balanced = (coms[:, :2] + couples * headings + forces * slopes * contacts[:, :2]) / (1 + forces * slopes)
-    return balanced + np.maximum(PRESSURE_MARGIN, JERK * coms[:, 2:]) * headings
+    return (coms[:, :2] + couples * headings + forces * slopes * contacts[:, :2]) / (1 + forces * slopes)
 
 
 def _lower_hull(body: Body) -> Array:
@@ -263,10 +268,13 @@ def _lower_hull(body: Body) -> Array:
     return hull[np.unique((ups @ hull.T).argmin(axis=1))]
 
 
-def _settle(hull: Array, coms: Array, pushes: StraightPushes, frictions: Array, profile: Profile) -> Array:
+def _settle(
+    hull: Array, coms: Array, pushes: StraightPushes, frictions: Array, profile: Profile, margin: float
+) -> Array:
     """Tilt the object in small steps towards the centre of pressure, from the point on which it rests at that moment.
 
-    That is a subgradient descent of the potential energy of weight and push. Returns the final angles (n,) [rad].
+    That is a subgradient descent of the potential energy of weight and push. The centre of pressure is taken to be
+    `margin` [m] farther out. Returns the final angles (n,) [rad].
     """
     # Steps are scaled by the object's extent, so that a slender one rolls without rocking from end to end.
     spread = np.cov(hull[:, :2].T)
@@ -280,6 +288,7 @@ def _settle(hull: Array, coms: Array, pushes: StraightPushes, frictions: Array, 
         contacts, slopes = pushes._replace(points=placed).contacts(profile)
         com = (rotations @ (coms - foot)[..., None])[..., 0]
         pressure = _centre_of_pressure(com, np.nan_to_num(contacts), pushes.headings, frictions, slopes)
+        pressure += margin * pushes.headings
         way = pressure @ metric
         way *= narrowest / np.sqrt((way * pressure).sum(axis=1, keepdims=True) + 1e-12)
         is_free = np.linalg.norm(tilts, axis=1, keepdims=True) < math.sin(OVERTURNED)

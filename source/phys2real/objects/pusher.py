@@ -231,7 +231,7 @@ def rod_shape(radius: float, length: float) -> PusherShape:
     )
 
 
-FOOT_THICKNESS = 0.005
+FOOT_THICKNESS = 0.009
 SHANK_RADII = (0.007, 0.016)
 """The radius of a foot's shank at its lower and its upper end [m]. It is thickest where the bending moment is."""
 MOUNT_RADIUS = 0.0315

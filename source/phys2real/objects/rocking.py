@@ -18,8 +18,8 @@ from scipy.constants import g as GRAVITY
 from phys2real.objects.model import PushObject
 from phys2real.objects.outline import narrowest
 
-SAFE_SHARE = 0.5
-"""The share of the toppling speed at which an object is pushed. A push may catch one that is still rocking."""
+SAFE_SHARE = 0.7
+"""The share of the toppling speed at which an object is pushed. A jolt then has half the energy that topples it."""
 LEAST_SPEED = 0.03
 """No object is pushed more slowly than this [m/s]."""
 

@@ -27,6 +27,7 @@ from phys2real.objects.leaning import OVERTURNED, Body, Profile, StraightPushes,
 from phys2real.objects.model import PushObject, read_surface
 from phys2real.objects.outline import Moments, plausible_coms, volume_covariance
 from phys2real.objects.pusher import LEAST_CLEARANCE, LONGEST_ROD, OVERHEAD_MARGIN, TIP_CLEARANCE, Pusher
+from phys2real.objects.rocking import LEAST_SPEED, steady_speed
 
 TABLE_FRICTION = (0.3, 0.7)
 """A task's default range for the coefficient of friction between the object and the table."""
@@ -129,6 +130,8 @@ def find_hazard(
     triangles = None if folder is None else read_surface(obj, folder)
     surface = _walls(obj.outline, obj.height) if triangles is None else triangles
     body = Body(surface, obj.support, obj.com_region, obj.centroid[2], obj.mass)
+    if LEAST_SPEED < steady_speed(obj) < math.inf:
+        body = body._replace(jerk=0.0)
     setup = _Setup(pusher, clearance, table_friction, force_limit)
     hazard = _first_hazard(obj.name, obj.height, body, setup)
     if hazard is None:
