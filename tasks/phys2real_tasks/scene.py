@@ -27,7 +27,7 @@ from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.model import USD_FILE, PushObject, outline_digest, read_colliders, require_usd
 from phys2real.objects.prism import prism_cells, prism_pieces
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
-from phys2real.objects.shapes import GeneratedShapes, find_objects, load_objects
+from phys2real.objects.shapes import MOST_SHAPES, find_objects, generate_shapes, load_objects
 from phys2real.objects.usd import new_asset, write_padded_usd
 from phys2real.sim.world import SimulatedObject
 from phys2real.task.settings import TaskSettings, Variety
@@ -81,7 +81,7 @@ def spawn_objects(cfg: Any, settings: TaskSettings) -> SpawnedObjects:
     if not folders:
         return _spawn_shapes(cfg, settings.variety or Variety())
 
-    objects = load_objects(folders, cfg.scene.num_envs)
+    objects = load_objects(folders, cfg.scene.num_envs, settings.pusher)
     digests = [outline_digest(obj) for obj in objects]
     if len(folders) == 1:
         cfg.outline = digests[0]
@@ -101,7 +101,7 @@ def _spawn_shapes(cfg: Any, variety: Variety) -> SpawnedObjects:
         value = getattr(cfg, name)
         if not isinstance(value, int) or value < least:
             raise InputError(f"env.{name} is {value!r}. Give a whole number, of at least {least}.")
-    objects = load_objects(GeneratedShapes(cfg.shape_seed, variety.size), min(cfg.shape_count, cfg.scene.num_envs))
+    objects = generate_shapes(min(cfg.shape_count, cfg.scene.num_envs, MOST_SHAPES), cfg.shape_seed, variety.size)
     colliders_of = prism_cells if _wants_cells(cfg.scene) else prism_pieces
     return _spawn_padded(cfg.scene, objects, [colliders_of(obj) for obj in objects])
 

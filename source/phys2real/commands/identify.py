@@ -26,6 +26,7 @@ from phys2real.core.terminal import Progress, note
 from phys2real.estimation.prior import read_prior, require_on_object, shape_prior, write_prior
 from phys2real.estimation.system_id.measurement import Estimate
 from phys2real.estimation.system_id.weight import require_mass, weight_from
+from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.objects.pusher import Pusher
 
@@ -112,8 +113,9 @@ class IdentifyConfig(CommandConfig):
         from phys2real.evaluation.logged_trials import OUT_OF_ROUND_WARNING, choose_pusher
 
         object_folder = find_object(self.object)
-        obj = load_object(object_folder)
-        pusher_radius, out_of_round, _ = choose_pusher(self.pusher_radius, self.logs, Pusher())
+        stored = load_object(object_folder)
+        pusher_radius, out_of_round, pusher = choose_pusher(self.pusher_radius, self.logs, Pusher())
+        obj = as_met_by(stored, object_folder, pusher)
         prior = self._prior(obj)
         if self.out is not None:
             require_free(self.out)

@@ -18,8 +18,9 @@ from phys2real.core.text import listed
 from phys2real.estimation.system_id.attempts import Attempt, attempts_in_log, with_logged_episode
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRecord
+from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
-from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS, Pusher
+from phys2real.objects.pusher import GREATEST_RADIUS, SHAPES, Pusher
 from phys2real.runs.info import REPLAYS_FILE, ReplayList
 from phys2real.runs.run import RUN_FILE, ConfiguredRun
 from phys2real.task.settings import TaskSettings
@@ -129,12 +130,11 @@ def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -
     pushers = _deployed_pushers(logs)
     if radius is None:
         radius = _shared_radius(pushers) or default.radius
-    if not LEAST_RADIUS <= radius <= GREATEST_RADIUS:
-        raise InputError(
-            f"--pusher-radius must be from {LEAST_RADIUS:g} to {GREATEST_RADIUS:g}, in metres, not {radius:g}."
-        )
-    kinds = {pusher.kind for pusher in pushers.values()} or {default.kind}
     first = next(iter(pushers.values()), default)
+    least = SHAPES[first.kind].least_radius
+    if not least <= radius <= GREATEST_RADIUS:
+        raise InputError(f"--pusher-radius must be from {least:g} to {GREATEST_RADIUS:g}, in metres, not {radius:g}.")
+    kinds = {pusher.kind for pusher in pushers.values()} or {default.kind}
     shape = Pusher(kind=first.kind, radius=radius, length=first.length)
     return LoggedPusher(radius, max(Pusher(kind=kind).shape.out_of_round for kind in kinds), shape)
 
@@ -162,9 +162,12 @@ def open_setup(
     if run is not None:
         is_open = pushed is None and run.info.takes_any_object
         run = run.with_object(_logged_object(logs, logged_name) if is_open else pushed)
-    obj = load_object(name) if run is None else run.obj
     settings = TaskSettings() if run is None else run.settings
     pusher = choose_pusher(pusher_radius, logs, settings.pusher)
+    if run is None:
+        obj = as_met_by(load_object(name), Path(name), pusher.shape)
+    else:
+        obj = run.with_settings(pusher=pusher.shape).obj
     return TrainingSetup(name, obj, settings, pusher.radius, run, pusher.out_of_round, pusher.shape)
 
 
@@ -174,7 +177,7 @@ def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, TrialRecord
     if folder is None:
         return {}
     deployment = folder.deployment()
-    if deployment.outline != setup.obj.outline:
+    if deployment.outline != setup.obj.stored_outline:
         if setup.run is not None and setup.run.info.takes_any_object:
             raise InputError(
                 f"{path} is a log of {deployment.object!r}, whose outline is not that of {setup.obj.name!r}. "

@@ -185,7 +185,7 @@ def _for_each_object(runs: dict[str, ConfiguredRun], objects: list[str]) -> list
     specialists = {name: run for name, run in runs.items() if not run.info.takes_any_object}
     leader = next(iter((specialists or runs).values()))
     for name, run in specialists.items():
-        if run.obj.outline != leader.obj.outline:
+        if run.obj.stored_outline != leader.obj.stored_outline:
             raise InputError(
                 f"{name} is for another object than {leader.name}, so they cannot share trials. Evaluate them apart."
             )

@@ -19,7 +19,8 @@ from phys2real.core.plugins import search_current_folder
 from phys2real.core.processes import start_warp_quietly
 from phys2real.core.top_view import TopView
 from phys2real.geometry.arrays import Array
-from phys2real.objects.model import load_object
+from phys2real.objects.contact_outline import as_met_by
+from phys2real.objects.model import find_object, load_object
 from phys2real.sim.environment import PlanarEnv, PushTask, goal_metrics
 from phys2real.task.action import ACTION_SIZE
 from phys2real.task.file import TaskFile, read_task
@@ -81,7 +82,8 @@ class PushVectorEnv(VectorEnv):
             settings = read_task(Path(task), TaskFile()).settings
         start_warp_quietly()
         self._groups = ["policy", "com"] if tell_com else ["policy"]
-        episodes = PushTask(load_object(object), settings, num_envs, "cpu", com_noise=com_noise)
+        obj = as_met_by(load_object(object), find_object(object), settings.pusher)
+        episodes = PushTask(obj, settings, num_envs, "cpu", com_noise=com_noise)
         self.engine = PlanarEnv(episodes, max_episode_steps or settings.episode_steps, self._groups)
         """The rsl-rl environment inside, whose `state` has every pose and parameter."""
         self.num_envs = num_envs

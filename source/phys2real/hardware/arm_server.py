@@ -1,5 +1,6 @@
 """The arm and the tracker as the arm's process holds them, and the clock by which it reads them."""
 
+import math
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -138,8 +139,11 @@ class ArmServer:
 
     @property
     def tip_height(self) -> float:
-        """The height of the pusher's tip above the table, at the last tick [m]."""
-        return float(self.state.tip[2]) - self.table_plane.height_at(self.state.tip)
+        """The height of the pusher's tip above the table, at the last tick [m]. Under tilt, it is that of its rim."""
+        slope_x, slope_y = self.table_plane.slope
+        tilt = math.hypot(*np.array([-slope_x, -slope_y, 1.0]) @ self.state.robot_from_tip[:3, :2])
+        dip = tilt * (self.cell.pusher.shape.parts[0].cylinder_radius or 0.0)
+        return float(self.state.tip[2]) - self.table_plane.height_at(self.state.tip) - dip
 
     @property
     def camera(self) -> DepthTracker:

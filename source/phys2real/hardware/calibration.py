@@ -31,6 +31,7 @@ from phys2real.hardware.connecting import is_simulated, open_cell
 from phys2real.hardware.session import ARMING_WORD, require_ready, show_checks
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.setups import TrialSetup, touch_setup
+from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.objects.stability import height_hazard
 from phys2real.perception.calibration.file import MAX_TABLE_DISAGREEMENT, Calibration, make_calibration
@@ -45,6 +46,8 @@ MAX_REPEATS = 4
 """While the fit is poor, its worst touch is repeated up to this many times."""
 MAX_LEAN = math.radians(8)
 """A touch is refused if the pusher leans by more than this [rad]."""
+_RESTING_CLEARANCE = 0.0001
+"""During a touch, the pusher's tip rests on the table [m]."""
 _PUT_AWAY = (-1.0, 1.0, 0.0)
 """The simulated cell cannot do without an object, so one lies here, out of the arm's reach."""
 
@@ -59,7 +62,7 @@ def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, fla
         seed: For "sim", seeds the simulated operator's errors and the tracker's noise.
         flaws: For "sim", the planted flaws.
     """
-    obj = load_object(object_folder)
+    obj = as_met_by(load_object(object_folder), object_folder, cell.pusher, clearance=_RESTING_CLEARANCE)
     with open_cell(robot, cell, obj, object_folder, None) as (arm, simulator):
         random = np.random.default_rng(seed)
 

@@ -128,14 +128,14 @@ class Cell(CellLayout):
     @model_validator(mode="before")
     @classmethod
     def _with_default_payload(cls, content: Any) -> Any:
-        """A pusher whose mass is known, such as the Hand, needs no `payload`."""
+        """The Hand and the printed foot need no `payload`."""
         if not isinstance(content, dict) or "payload" in content:
             return content
         try:
             pusher = Pusher.model_validate(content.get("pusher"))
         except ValidationError:  # the field's own validation reports it
             return content
-        return content | {"payload": Payload.of(pusher)} if pusher.shape.has_known_mass else content
+        return content | {"payload": Payload.of(pusher)} if pusher.shape.has_standard_part else content
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Cell":

@@ -140,8 +140,8 @@ class PusherShape:
     is_fixed: bool = False
     """Whether the size and the mass are the manufacturer's. A file may then omit them, and may not change the length.
     `Pusher.radius` sets only the planar engine's disc."""
-    has_known_mass: bool = False
-    """Whether a cell file may leave out its payload, which is then the nominal one."""
+    has_standard_part: bool = False
+    """Whether the kind alone names one real part, so that a cell file may leave out its size and its payload."""
     mounted_moments: Vector3 | None = None
     """The moments that an arm is told in place of `moments_of_inertia`, for a payload of the nominal mass [kg m²]."""
 
@@ -268,7 +268,7 @@ def foot_shape(radius: float, length: float) -> PusherShape:
         mass=round(float(masses.sum()), 3),
         com=(0.0, 0.0, round(length - com_height, 3)),
         moments_of_inertia=(across, across, float(masses @ radii**2) / 2),
-        has_known_mass=True,
+        has_standard_part=True,
     )
 
 
@@ -304,7 +304,7 @@ def _hand_shape() -> PusherShape:
         # On the first 3 mm of the widening, the Hand rides up and off an edge before the force is large.
         wedging_height=fingers[1].height,
         is_fixed=True,
-        has_known_mass=True,
+        has_standard_part=True,
     )
 
 

@@ -17,8 +17,10 @@ from shapely import affinity
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.poses import polar, to_object_frame
+from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import OBJECT_FILE, PushObject, find_object, flat_object, load_object
 from phys2real.objects.outline import coarse_hull, principal_frame, width_across
+from phys2real.objects.pusher import Pusher
 
 SIZES = (0.04, 0.36)
 """The default range of a shape's diameter [m]."""
@@ -196,8 +198,15 @@ def find_objects(names: str | Path | Sequence[str | Path]) -> list[Path]:
     return list({folder.resolve(): folder for folder in map(find_object, listed)}.values())
 
 
-def load_objects(source: ObjectSource, num_envs: int) -> list[PushObject]:
-    """Load or generate the objects for `num_envs` environments, which take them in turn."""
+def load_objects(source: ObjectSource, num_envs: int, pusher: Pusher) -> list[PushObject]:
+    """Load or generate the objects of a batch of environments, which take them in turn.
+
+    Args:
+        source: Their folders, or a series of generated shapes.
+        num_envs: The number of environments.
+        pusher: Each object gets the outline that this pusher meets.
+    """
     if isinstance(source, GeneratedShapes):
         return generate_shapes(min(num_envs, MOST_SHAPES), source.seed, source.sizes)
-    return [load_object(folder) for folder in ([source] if isinstance(source, Path) else source)]
+    folders = [source] if isinstance(source, Path) else source
+    return [as_met_by(load_object(folder), folder, pusher) for folder in folders]

@@ -34,8 +34,8 @@ _TRACKER_WORDS = {
 
 def _require_stated_size(content: Any) -> Any:
     if isinstance(content, dict) and not {"radius", "length"} <= content.keys():
-        is_fixed = Pusher.model_validate(content).shape.is_fixed
-        if not is_fixed:
+        shape = Pusher.model_validate(content).shape
+        if not (shape.is_fixed or (shape.has_standard_part and content.keys() == {"kind"})):
             raise ValueError("give both its radius and its length, in metres")
     return content
 

@@ -59,7 +59,8 @@ def open_engine(
     """
     _keep_freed_memory()
     if engine == "planar":
-        yield PlanarEnv(PushTask(load_objects(objects, num_envs), settings, num_envs, device), episode_steps, groups)
+        task = PushTask(load_objects(objects, num_envs, settings.pusher), settings, num_envs, device)
+        yield PlanarEnv(task, episode_steps, groups)
         return
     with _extension(engine).open_engine(objects, settings, num_envs, episode_steps, device, groups) as env:
         yield env

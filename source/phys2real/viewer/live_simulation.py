@@ -79,7 +79,7 @@ def _training_sceneries(env: PushVecEnv, folders: Sequence[Path]) -> list[Scener
     obstacles = env.task.scene.obstacles.expand(env.num_envs, -1, -1, -1)[: len(objects)].cpu().numpy()
     layouts = [[Obstacle.model_construct(polygon=polygon) for polygon in unpadded(padded)] for padded in obstacles]
     return [
-        Scenery(obj, by_outline.get(obj.outline), pusher, layout)
+        Scenery(obj, by_outline.get(obj.stored_outline), pusher, layout)
         for obj, pusher, layout in zip(objects, pushers, layouts, strict=True)
     ]
 
