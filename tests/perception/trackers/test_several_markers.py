@@ -122,5 +122,5 @@ def test_each_object_gets_its_own_calibration_and_one_alone_may_keep_the_plain_f
         marker_heights(*objects)
     calibrate(tmp_path / "calibration-tblock.json", "tblock", 0.02)
     assert marker_calibration_file(path, "my/hammer").parent == tmp_path
-    calibrate(marker_calibration_file(path, "my/hammer"), "my/hammer", 0.03)
+    calibrate(marker_calibration_file(path, "My/Hammer"), "my/hammer", 0.03)
     assert marker_heights(*objects) == [0.02, 0.03]

@@ -1,5 +1,6 @@
 """The calibration file, which `calibrate` writes and `deploy` checks against the cell and the object."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -116,8 +117,12 @@ def make_calibration(
 
 
 def marker_calibration_file(path: Path, name: str) -> Path:
-    """The file of one object's marker among several: calibration-mug.json beside the `path` calibration.json."""
-    return path.with_name(f"{path.stem}-{quote(name, safe='')}{path.suffix}")
+    """The file of one object's marker among several: calibration-mug.json beside the `path` calibration.json.
+
+    The name is in lower case, since a cell file's `ids` match it in any case.
+    """
+    safe_name = re.sub(r"[^\w .-]", lambda found: quote(found[0], safe=""), name.lower())
+    return path.with_name(f"{path.stem}-{safe_name}{path.suffix}")
 
 
 def read_calibrations(
