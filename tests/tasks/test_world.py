@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from several_objects import LOW, RADIUS, box_at, contacts_of, failures_of, lead_through, setup_of
 
+from phys2real import evaluate
 from phys2real.core.episode import MAX_OBJECTS, TOPPLED
 from phys2real.objects.model import find_object, load_object
 from phys2real.objects.pusher import Pusher
@@ -85,3 +86,13 @@ def test_a_table_holds_the_most_objects_that_a_task_may_list(engine):
     shifts[-1, 1] = -0.005 - RADIUS
     assert (motion.pose[0, -1] - first[0])[:, :2] == pytest.approx(shifts, abs=0.002)
     assert (contacts_of(motion), failures_of(motion)) == (([], [MAX_OBJECTS - 1], []), {})
+
+
+def test_eval_has_the_franka_push_two_objects_to_their_goals(tmp_path):
+    task = tmp_path / "task.toml"
+    task.write_text(
+        '[[objects]]\nname = "tblock"\nstart = [0.5, 0.2, 0.0]\ngoal = [0.5, 0.27, 0.0]\n'
+        '[[objects]]\nname = "hammer"\nstart = [0.5, -0.2, 1.57]\ngoal = [0.57, -0.2, 1.57]\n'
+    )
+    (result,) = evaluate("any", engine="isaaclab", task=task, episodes=2, out=tmp_path / "out").to_json()["results"]
+    assert result["successes"] == 2

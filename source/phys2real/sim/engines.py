@@ -7,6 +7,7 @@
 
 import ctypes
 import importlib
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from importlib.metadata import entry_points
@@ -104,4 +105,5 @@ def _extension(engine: str) -> ModuleType:
     provided = entry_points(group=ENGINE_GROUP, name=engine)
     if not provided:
         raise Phys2RealError(f"The engine {engine} is not registered. Use scripts/run, or install phys2real again.")
-    return importlib.import_module(provided[engine].module)
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # Isaac Lab uses an old flag of Warp's
+        return importlib.import_module(provided[engine].module)
