@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from phys2real.control.arranging.move import Move
+from phys2real.control.arranging.move import Move, MoveProgress
 from phys2real.control.arranging.resting import RestingPose
 from phys2real.control.arranging.sequencer import Sequencer
 from phys2real.control.arranging.tabletop import Poses, StuckError
@@ -28,7 +28,7 @@ from phys2real.core.errors import InputError
 from phys2real.estimation.prior import read_prior
 from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.offsets import without_offset
-from phys2real.geometry.poses import Pose, Tolerance, length, limit_length, to_base_frame, wrap
+from phys2real.geometry.poses import Pose, Tolerance, length, limit_length, to_base_frame
 from phys2real.objects.model import flat_object
 from phys2real.runs.compatibility import departures
 from phys2real.runs.run import ConfiguredRun, GivenObject
@@ -42,9 +42,6 @@ TOLERANCE = (0.02, 0.1)
 _DISTURBED = 0.01
 """A move is planned again if an object that it avoids has shifted this far [m]."""
 _LANDED_WITHIN = 0.025
-_HEADWAY = 0.01
-_COASTING = 0.3
-"""An object goes on by about this share of its last step, because poses are late and the pusher lags."""
 _SURE_AFTER = 10
 """This many readings settle whether an object is at its goal, however near to the limit it lies."""
 _HIGHEST = 1.5
@@ -199,7 +196,7 @@ class Arranger:
         self.is_done = False
         """Whether every object was surely where it should be at the last `step`."""
         self._resting: dict[str, RestingPose] = {}
-        self._push: _Push | None = None
+        self._push: MoveProgress | None = None
         self._released: str | None = None
         """The object that the pusher has been told to leave since the last step."""
         self._rest: Array | None = None
@@ -236,7 +233,7 @@ class Arranger:
             was_pushing = self._push is not None
             self._next_move(pusher, was_interrupted=True)
             if was_pushing and self.move is not None and self.move.name == move.name:
-                self._push = _Push(self.move)
+                self._push = MoveProgress(self.move)
         elif move is not None and self._push is not None and self._push.is_over(poses[move.name]):
             return self._release(move, pusher)
         elif move is None:
@@ -249,7 +246,7 @@ class Arranger:
         if not self._is_down(move, pusher):
             self._push = None
         elif self._push is None and math.dist(pusher[:2], move.landing) < _LANDED_WITHIN:
-            self._push = _Push(move)
+            self._push = MoveProgress(move)
         if self._push is None:
             return self._fly(move, pusher)
         try:
@@ -328,37 +325,3 @@ class Arranger:
             bodies[name] = Obstacle.model_construct(polygon=corners, height=run.obj.height)
         everything = [*self._run.surroundings.obstacles, *bodies.values()]
         return Airspace(self._run, everything, None if pushed is None else bodies[pushed])
-
-
-class _Push:
-    """Watches the pushing phase of one move, to end it once it has done its work or has stalled."""
-
-    def __init__(self, move: Move) -> None:
-        self._move = move
-        self._last: Array | None = None
-        self._least_left = math.inf
-        self._seconds = self._since_headway = 0.0
-
-    def is_over(self, tracked: Pose) -> bool:
-        """Take in the object's pose at a step, and return whether the pusher should leave it."""
-        move, pose = self._move, np.array(tracked)
-        change = np.zeros(3) if self._last is None else pose - self._last
-        change[2] = wrap(change[2])
-        self._last = pose
-        if move.is_reached(pose) and (move.purpose != "goal" or move.is_reached(pose + _COASTING * change)):
-            return True
-        if move.controller.is_probing:
-            return False
-        self._seconds += move.controller.period
-        self._since_headway += move.controller.period
-        if (left := self._way_left(pose)) < self._least_left - min(_HEADWAY, left / 4):
-            self._least_left, self._since_headway = left, 0.0
-        return self._seconds > move.seconds or self._since_headway > move.patience
-
-    def _way_left(self, pose: Array) -> float:
-        item, route = self._move.finish.item, self._move.controller.route
-        if route is None:
-            return float(item.apart(pose, self._move.goal))
-        legs = np.append(item.apart(route[1:], route[:-1]), 0.0)
-        apart = item.apart(route, pose)
-        return float(apart.min() + legs[apart.argmin() :].sum())

@@ -1,5 +1,6 @@
 """`Move`: one push of one object among several, as a `Sequencer` hands it out."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,6 +14,10 @@ from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import Pose, Tolerance, length, wrap
 from phys2real.task.goals import Goal, is_goal_met
+
+_HEADWAY = 0.01
+_COASTING = 0.3
+"""An object goes on by about this share of its last step, because poses are late and the pusher lags."""
 
 
 class Berth(NamedTuple):
@@ -71,3 +76,37 @@ class Move:
             return False
         footprint = item.footprint(pose) if goal is not None else item.hull(pose)
         return all(gap_between(footprint, berth.area) >= berth.gap - slack for berth in berths)
+
+
+class MoveProgress:
+    """Watches the pushing phase of one move, to end it once it has done its work or has stalled."""
+
+    def __init__(self, move: Move) -> None:
+        self._move = move
+        self._last: Array | None = None
+        self._least_left = math.inf
+        self._seconds = self._since_headway = 0.0
+
+    def is_over(self, tracked: Pose) -> bool:
+        """Take in the object's pose at a step, and return whether the pusher should leave it."""
+        move, pose = self._move, np.array(tracked)
+        change = np.zeros(3) if self._last is None else pose - self._last
+        change[2] = wrap(change[2])
+        self._last = pose
+        if move.is_reached(pose) and (move.purpose != "goal" or move.is_reached(pose + _COASTING * change)):
+            return True
+        if move.controller.is_probing:
+            return False
+        self._seconds += move.controller.period
+        self._since_headway += move.controller.period
+        if (left := self._way_left(pose)) < self._least_left - min(_HEADWAY, left / 4):
+            self._least_left, self._since_headway = left, 0.0
+        return self._seconds > move.seconds or self._since_headway > move.patience
+
+    def _way_left(self, pose: Array) -> float:
+        item, route = self._move.finish.item, self._move.controller.route
+        if route is None:
+            return float(item.apart(pose, self._move.goal))
+        legs = np.append(item.apart(route[1:], route[:-1]), 0.0)
+        apart = item.apart(route, pose)
+        return float(apart.min() + legs[apart.argmin() :].sum())
