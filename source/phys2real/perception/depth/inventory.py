@@ -133,7 +133,7 @@ class Inventory:
             self._measure_again(name, posed)
 
         view = self._unclaimed(posed, obstacles)
-        things = [thing for thing in separate_things(view, self._region) if not self._is_fragment(thing)]
+        things = [thing for thing in separate_things(view, self._region) if not self._is_fragment(view, thing)]
         # An object that has never been found is not given up to a new name while it may be one of several things.
         reserved = [match.placed for name in rivals.keys() - self.found.keys() for match in rivals[name]]
         free = [thing for thing in things if all(each.distance(thing.points).mean() > 0 for each in reserved)]
@@ -250,11 +250,11 @@ class Inventory:
 
         return replace(posed, is_other=is_claimed).whole()
 
-    def _is_fragment(self, thing: Cluster) -> bool:
+    def _is_fragment(self, view: DepthView, thing: Cluster) -> bool:
         """Whether a thing is only a slender part of a known object that its model lacks."""
         present = [each.placed for each in self.found.values() if each.is_on_table]
         is_beside = any(np.median(each.distance(thing.points)) < OWN_REACH for each in present)
-        return is_beside and not is_bulky(thing)
+        return is_beside and not is_bulky(view, thing)
 
     def _learn(self, posed: PosedFrame, view: DepthView, things: list[Cluster]) -> dict[str, str]:
         """Make objects of the new things. Return why each wanted object that has no mesh is still not found."""
@@ -275,8 +275,6 @@ class Inventory:
                 self._add(None, posed, view, thing)
             except InputError as error:
                 self.passed_over.append(f"The thing at {list_places([thing.centre])} counts as an obstacle. {error}")
-        if self._takes_all and has_blind_patch(view, self._region):
-            self.passed_over.append(f"Something gives almost no depth, and counts as an obstacle. {SHINY_REMEDY}")
         return problems
 
     def _add(self, name: str | None, posed: PosedFrame, view: DepthView, thing: Cluster) -> None:

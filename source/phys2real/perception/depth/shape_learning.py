@@ -22,7 +22,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.files import write_whole
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.outlines import is_inside_convex
-from phys2real.geometry.poses import to_base_frame, to_object_frame, wrap
+from phys2real.geometry.poses import dot, polar, to_base_frame, to_object_frame, wrap
 from phys2real.geometry.transforms import yaw_of
 from phys2real.objects.folder import write_object_folder
 from phys2real.objects.meshes import marching_cubes, outward_mesh
@@ -57,6 +57,11 @@ _JOINING = 0.008
 _LONGEST_SHADOW = 0.6
 _BESIDE = np.ones((11, 21), np.uint8)
 """Two things adjoin in the image across this many rows and columns, which allows for the stereo shadow."""
+LEAST_ROUND_SHARE = 0.6
+"""An object is completed as round if this fraction of its walls faces one vertical axis."""
+_ROUND_SINE = 0.2
+_LEAST_ROUND_SECTORS = 9
+_STEEPEST_TOP = 0.93
 _EDGE_PIXELS = 2
 _NEIGHBOURS = 24
 _GRAZING = 0.2
@@ -73,6 +78,7 @@ class ShapeLearner:
         points, normals = _with_rim(view, *_surface_points(cluster.points, view.camera))
         tops = _tops_without_depth(view, cluster.mask)
         hollows = np.concatenate([hollows_of(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
+        hollows = np.concatenate([hollows, _round_completion(view, points, normals)])
         outline = outline_of(np.concatenate([points, hollows]))
         hidden = _hidden_space(view, cluster.mask, np.concatenate([points, tops]), shapely.Polygon(outline))
         object_from_table = standard_frame(shapely.Polygon(outline), moments(outline).centroid)
@@ -138,7 +144,7 @@ class ShapeLearner:
         points = np.concatenate([old_points, seen[is_new]])[order]
         normals = np.concatenate([old_normals, normals[is_new]])[order]
         _, pixel, is_in_view, _ = view.project(surface.placed(self._hollows, pose))
-        self._hollows = self._hollows[~(is_in_view & view.is_table[pixel])]
+        self._hollows = self._hollows[~(is_in_view & (view.overshoot[pixel] > (self._hollows[:, 2] > 0)))]
         self._hidden = self._hidden[~_is_bare(view, to_base_frame(self._hidden, pose[:3]))]
         self.surface = self._model(points, normals, outline_of(np.concatenate([points, self._hollows])))
 
@@ -217,6 +223,43 @@ def hollows_of(view: DepthView, mask: Mask) -> Array:
     is_leap = is_unbroken & (np.linalg.norm(steps, axis=1) > NARROWEST_GAP)
     shares = np.linspace(0, 1, 16)[:, None, None]
     return (points[:-1][is_leap] + shares * steps[is_leap]).reshape(-1, 3)
+
+
+def _round_completion(view: DepthView, points: Array, normals: Array) -> Array:
+    """Points (n, 3) that fill the widest circle of an object whose walls are a surface of revolution; otherwise none.
+
+    The camera misses the far side of a ball, and the near rim of a dish, which it sees edge on. Without them, the
+    outline of a round object would not be round.
+    """
+    is_wall = np.abs(normals[:, 2]) < _STEEPEST_TOP
+    places = points[is_wall, :2]
+    tangents = trimesh.unitize(normals[is_wall, 1::-1] * (1, -1)).reshape(-1, 2)
+    if len(places) < 2 * _NEIGHBOURS:
+        return np.empty((0, 3))
+    # Every normal of such a surface meets its axis.
+    weights = np.ones(len(places))
+    for _ in range(10):
+        axis = np.linalg.lstsq(tangents * weights[:, None], dot(tangents, places) * weights)[0]
+        radii = np.linalg.norm(places - axis, axis=1).clip(min=SPACING)
+        sines = dot(tangents, places - axis) / radii
+        weights = 1 / (1 + (sines / _ROUND_SINE) ** 2)
+    is_round = np.abs(sines) < _ROUND_SINE
+    if is_round.mean() < LEAST_ROUND_SHARE:
+        return np.empty((0, 3))
+    # A handle's end may face away from the axis too, but the wall lies at one radius in many directions.
+    bearings = np.arctan2(*(places - axis)[is_round].T) // math.radians(10)
+    widest = [np.flatnonzero(is_round)[bearings == each] for each in np.unique(bearings)]
+    rim = np.array([each[radii[each].argmax()] for each in widest])
+    radius = np.quantile(radii[rim], 0.7)
+    rim = rim[np.abs(radii[rim] - radius) < KNOWN_WITHIN]
+    if len(rim) < _LEAST_ROUND_SECTORS:
+        return np.empty((0, 3))
+    grid = np.mgrid[-radius:radius:_CELL, -radius:radius:_CELL].reshape(2, -1).T
+    circle = polar(np.array(radius), np.arange(0, math.tau, SPACING / radius))
+    disc = axis + np.concatenate([circle, grid[np.linalg.norm(grid, axis=1) < radius]])
+    disc = np.pad(disc, ((0, 0), (0, 1)), constant_values=np.median(points[is_wall][rim, 2]))
+    _, pixel, _, _ = view.project(disc[: len(circle)])
+    return disc if np.mean(view.overshoot[pixel] > 1) < 0.05 else np.empty((0, 3))
 
 
 def _tops_without_depth(view: DepthView, mask: Mask) -> Array:

@@ -10,11 +10,12 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 from scipy import ndimage
+from scipy.sparse.csgraph import connected_components
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.perception.depth.shape_learning import hollows_of
-from phys2real.perception.depth.view import SHINY_REMEDY, Cluster, DepthView, Mask, clusters
+from phys2real.perception.depth.view import LEAST_AREA, SHINY_REMEDY, Cluster, DepthView, Mask, clusters
 
 LEAST_BULK = 0.011
 """A part is a thing of its own only if a circle of this radius fits in its outline [m]."""
@@ -26,6 +27,8 @@ OTHER_HUE = 0.09
 """Two hues differ if the shares of red, green and blue are this far apart."""
 LEAST_CONVEXITY = 0.85
 """A part that only its colour sets apart must fill this fraction of its convex hull."""
+LEVEL = 0.015
+"""Two parts are level if their tops differ by less, and a part floats if its bottom is higher [m]."""
 MOST_HOLES = 0.65
 """An object may lack depth in this fraction of its pixels, including the holes along its edges."""
 MOST_BESIDE_ARM = 0.05
@@ -33,13 +36,15 @@ MOST_BESIDE_ARM = 0.05
 BEHIND_ARM = "The arm hides part of the object. Guide the arm aside, with the pusher still in view."
 _CELL = 0.002
 _CLOSING = np.ones((3, 3), np.uint8)
-_BEYOND_REGION = 0.15
+_HOLE_PIXELS = 14
+"""Two parts adjoin in the image across this many pixels without depth."""
 _FEWEST_HUES = 30
 
 
 def separate_things(view: DepthView, region: shapely.Polygon) -> list[Cluster]:
     """The things whose centre is in `region` of the table, in the order of their y."""
-    groups = _with_hidden_joints(view, clusters(view, region.buffer(_BEYOND_REGION)))
+    groups = _with_hidden_joints(view, clusters(view, region))
+    groups = [group for group in groups if np.sum((view.depth[group.mask] / view.focal) ** 2) >= LEAST_AREA]
     things = [thing for group in groups for thing in _parted(view, group)]
     return sorted((each for each in things if region.contains(shapely.Point(each.centre))), key=lambda c: c.centre[1])
 
@@ -56,9 +61,11 @@ def hues_differ(hue: Array | None, other: Array | None) -> bool:
     return hue is not None and other is not None and bool(np.linalg.norm(hue - other) > OTHER_HUE)
 
 
-def is_bulky(thing: Cluster) -> bool:
-    """Whether a thing is too wide to be another's handle or spout."""
-    return bool(_TopView(thing.points).widths(thing.points).max() >= LEAST_BULK)
+def is_bulky(view: DepthView, thing: Cluster) -> bool:
+    """Whether a thing has a top that is too wide for a handle, a spout or the rim of a bowl."""
+    ranges = np.linalg.norm(view.points[..., :2] - view.camera[:2].astype(np.float32), axis=-1)
+    faces_up = np.roll(ranges, 1, axis=0) > np.roll(ranges, -1, axis=0)
+    return bool(_TopView(thing.points).widths(view.points[thing.mask & faces_up]).max() >= LEAST_BULK)
 
 
 def is_behind_arm(view: DepthView, thing: Cluster) -> bool:
@@ -88,18 +95,34 @@ def _cluster(view: DepthView, mask: Mask) -> Cluster:
     return Cluster(mask, view.points[mask].astype(float))
 
 
-def _with_hidden_joints(view: DepthView, groups: list[Cluster]) -> list[Cluster]:
-    """Join each slender thing to a larger one from behind which it sticks out, as a pan's handle does."""
-    joined: list[Cluster] = []
-    for group in sorted(groups, key=lambda each: -len(each.points)):
-        border = _with_border(group.mask)
-        nearest = view.depth[group.mask].min()
-        fronts = [index for index, each in enumerate(joined) if (view.depth[border & each.mask] < nearest).any()]
-        if fronts and not is_bulky(group):
-            joined[fronts[0]] = _cluster(view, joined[fronts[0]].mask | group.mask)
-        else:
-            joined.append(group)
-    return joined
+def _with_hidden_joints(view: DepthView, parts: list[Cluster]) -> list[Cluster]:
+    """Join the parts that lie apart only because the camera does not see what connects them."""
+    is_unclear = (~view.is_table & ~view.is_raised & ~view.is_arm & ~view.is_other).view(np.uint8)
+    links = np.eye(len(parts), dtype=bool)
+    for index, part in enumerate(parts):
+        reach = part.mask.view(np.uint8)
+        for _ in range(_HOLE_PIXELS):
+            reach = cv2.dilate(reach, _CLOSING) & is_unclear | reach
+        border = cv2.dilate(reach, _CLOSING, iterations=2) > 0
+        for other_index, other in enumerate(parts):
+            if other is not part and (border & other.mask).any():
+                links[index, other_index] = _is_part_of(view, part, other)
+    count, labels = connected_components(links, directed=False)
+    masks = np.array([part.mask for part in parts])
+    return [_cluster(view, masks[labels == label].any(axis=0)) for label in range(count)]
+
+
+def _is_part_of(view: DepthView, part: Cluster, other: Cluster) -> bool:
+    """Whether a part that adjoins another in the image is its handle or its near wall, and not a thing of its own."""
+    if len(part.points) > len(other.points) * 3 or is_bulky(view, part):
+        return False
+    bottom, top = np.percentile(part.points[:, 2], (2, 98))
+    if bottom > LEVEL and len(part.points) < len(other.points) / 4:
+        return True
+    columns, other_columns = part.mask.any(axis=0), other.mask.any(axis=0)
+    is_level = abs(top - np.percentile(other.points[:, 2], 98)) < LEVEL
+    is_alike = is_level or not hues_differ(hue_of(view, part.mask), hue_of(view, other.mask))
+    return bool(is_alike and np.mean(other_columns[columns]) > 0.6)
 
 
 class _TopView:

@@ -221,7 +221,7 @@ def distance_to(mask: Mask) -> np.ndarray:
 LINK = 0.027
 """Points that are nearer to each other than about this, seen from above, belong to one cluster [m]."""
 LEAST_AREA = 4e-4
-"""A cluster, or a patch with no depth, counts if it has this area across the line of sight [m²]."""
+"""A thing, or a patch with no depth, counts if it has this area across the line of sight [m²]."""
 TALLEST = 0.4
 """Points higher than this belong to nothing on the table [m]."""
 SHINY_REMEDY = "Cover it with matt tape or spray, or track it with a marker."
@@ -229,7 +229,7 @@ _CELL = 0.003
 
 
 class Cluster(NamedTuple):
-    """The points of one separate thing on the table."""
+    """The points of one thing on the table, or of a part of one."""
 
     mask: Mask
     """Its pixels in the view."""
@@ -243,7 +243,7 @@ class Cluster(NamedTuple):
 
 
 def clusters(view: DepthView, region: shapely.Polygon) -> list[Cluster]:
-    """The separate things whose centre is in `region` of the table, by connected components seen from above."""
+    """The groups of raised points in and around `region` of the table, by connected components seen from above."""
     x, y, z = np.moveaxis(view.points, -1, 0)
     left, bottom, right, top = region.buffer(0.3).bounds
     is_near = view.is_raised & (z < TALLEST) & (x > left) & (x < right) & (y > bottom) & (y < top)
@@ -262,11 +262,11 @@ def clusters(view: DepthView, region: shapely.Polygon) -> list[Cluster]:
     label_of_point = labels[cells]
     areas = np.bincount(label_of_point, (view.depth[is_solid] / view.focal) ** 2, count)
     found = []
-    for label in np.flatnonzero(areas >= LEAST_AREA):
+    for label in np.flatnonzero(areas >= LEAST_AREA / 10):
         mask = np.zeros_like(is_solid)
         mask[is_solid] = label_of_point == label
         found.append(Cluster(mask, points[label_of_point == label]))
-    return [cluster for cluster in found if region.contains(shapely.Point(cluster.centre))]
+    return found
 
 
 def has_blind_patch(view: DepthView, region: shapely.Polygon) -> bool:
