@@ -282,7 +282,7 @@ class Inventory:
         learner = ShapeLearner(view, thing)
         name = next(self._new_names) if name is None else name
         tracker = PoseTracker(learner.surface, self._region, None, math.inf)
-        tracker.move_to(learner.first_pose, is_yaw_settled=True)
+        tracker.begin(learner.first_pose, posed)
         self._objects[name] = FollowedObject(tracker, learner)
         self._objects[name].resume(PoseEstimate(learner.first_pose, 1.0, "shape"), posed.frame.time)
         self._hues[name] = hue_of(view, thing.mask)

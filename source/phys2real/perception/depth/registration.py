@@ -14,7 +14,7 @@ A pose's confidence is the lowest of these tests, each of which gives 0.5 at its
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -112,6 +112,7 @@ class Registration:
         scales: Sequence[float] = FINE_SCALES,
         most_lean: Array = RESTING_LEAN,
         holds_yaw: bool = False,
+        more: Callable[[Array], IcpResiduals] | None = None,
     ) -> Array:
         """Run ICP, and return the refined pose (6,).
 
@@ -120,20 +121,21 @@ class Registration:
             scales: The robust kernel's scale at each iteration [m].
             most_lean: The bounds on the lift [m], the roll and the pitch [rad].
             holds_yaw: Whether to keep the yaw fixed.
+            more: Gives further residuals at a pose, such as those of the object's texture.
         """
         free = np.array([True, True, not holds_yaw, True, True, True])
         for scale in scales:
-            self.information, gradient = self._normal_equations(pose, scale)
+            residuals = [self.off_surface(pose), self._over_table(pose), *([more(pose)] if more else [])]
+            self.information, gradient = self._normal_equations(pose, residuals, scale)
             step = np.zeros(6)
             step[free] = np.linalg.solve(self.information[np.ix_(free, free)], gradient[free])
             pose = self.surface.stepped(pose, step)
             pose[3:] = pose[3:].clip(-most_lean, most_lean)
         return pose
 
-    def _normal_equations(self, pose: Array, scale: float) -> tuple[Array, Array]:
+    def _normal_equations(self, pose: Array, residuals: list[IcpResiduals], scale: float) -> tuple[Array, Array]:
         """The matrix (6, 6) and right-hand side (6,) of one Gauss-Newton step, as `SurfaceModel.stepped` takes it."""
-        parts = zip(self.off_surface(pose), self._over_table(pose), strict=True)
-        points, directions, distances = (np.concatenate(part) for part in parts)
+        points, directions, distances = (np.concatenate(part) for part in zip(*residuals, strict=True))
         distances = np.nan_to_num(distances, nan=REACH)
         x, y, z = (points - self.surface.middle).T
         along_x, along_y, along_z = directions.T
@@ -370,8 +372,11 @@ def judge(registration: Registration, pose: Array) -> PoseMatch:
     shift = np.array([*weakest, np.clip(-coupling @ weakest / turning, -WRONG_TURN, WRONG_TURN), 0.0, 0.0, 0.0])
     turn = WRONG_TURN * np.array([*-np.linalg.solve(shifting, coupling), 1.0, 0.0, 0.0, 0.0])
 
-    def margin(step: Array) -> float:
-        rivals = (weigh(registration, registration.surface.stepped(pose, sign * step)) for sign in (1, -1))
-        return min(map(evidence.margin_over, rivals))
+    def margin(step: Array, is_refitted: bool = False) -> float:
+        rivals = [registration.surface.stepped(pose, sign * step) for sign in (1, -1)]
+        if is_refitted:
+            rivals = [registration.refined(each, FINE_SCALES[1:], PUSHED_LEAN, holds_yaw=True) for each in rivals]
+        return min(evidence.margin_over(weigh(registration, rival)) for rival in rivals)
 
-    return PoseMatch(pose, evidence, margin(shift), margin(turn))
+    # The noisy normals of a learned model misjudge the shift that makes up for a turn, so its rivals are fitted.
+    return PoseMatch(pose, evidence, margin(shift), margin(turn, registration.surface.unseen is not None))

@@ -1,117 +1,38 @@
 """Following one object from frame to frame, finding it again once it is lost, and reporting when the pose is unsure.
 
 Each frame is registered by ICP from the last pose. Where the shape does not constrain the yaw, the object's texture
-does, from frame to frame. With neither, as for a plain mug whose handle is hidden, the yaw is reported as not fixed. A
+does. With neither, as for a plain mug whose handle is hidden, the yaw is reported as not fixed. A
 symmetric object keeps the equivalent yaw that is nearest its last, also when it is found again.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import cv2
 import numpy as np
 import shapely
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import rotate, wrap
+from phys2real.geometry.poses import wrap
 from phys2real.perception.depth.registration import (
     COARSE_SCALES,
+    FINE_SCALES,
     LEAST_CONFIDENCE,
     MOST_CONTRADICTED,
     PUSHED_LEAN,
     WRONG_SHIFT,
     WRONG_TURN,
+    IcpResiduals,
     PoseMatch,
     Registration,
     judge,
     weigh,
 )
 from phys2real.perception.depth.search import PoseCandidate, search
-from phys2real.perception.depth.surface import CONTINUOUS, SurfaceModel
-from phys2real.perception.depth.view import DepthView, Mask, PosedFrame
-
-LEAST_CONTRAST = 3.0
-"""A usable texture has at least this standard deviation, in grey levels."""
-LEAST_CORRELATION = 0.6
-LEAST_LEAD = 0.15
-"""The best yaw must reach `LEAST_CORRELATION`, and lead those that are `WRONG_TURN` away by this much."""
-_STEP = math.radians(2)
-_TURNS = _STEP * np.arange(-12, 13)
-_POINTS = 300
-_BLUR = 4.0
-"""The scale of the high-pass filter that separates texture from shading [px]."""
-_BLACK = 8.0
-"""After JPEG compression, a pixel without colour may be as bright as this grey level."""
-_AROUND = np.ones((5, 5), np.uint8)
-
-
-def _shows_pattern(view: DepthView) -> Mask:
-    """The raised pixels that have a colour.
-
-    Pixels that the colour lens cannot see are exactly black. Their edges move with the camera or the arm, so they would
-    pass for a texture that never turns. Compression lifts some of them slightly above black. Those are left out too if
-    their region reaches the view's border, which a dark print on the object does not.
-    """
-    assert view.grey is not None
-    is_black = np.pad(view.grey <= _BLACK, 1, constant_values=True).astype(np.uint8)
-    cv2.floodFill(is_black, None, (0, 0), 2, flags=8)
-    lacks_colour = ((view.grey == 0) | (is_black[1:-1, 1:-1] == 2)).view(np.uint8)
-    return view.is_raised & (cv2.dilate(lacks_colour, _AROUND) == 0)
-
-
-def _detail(view: DepthView, shows_pattern: Mask) -> Array:
-    """The high-pass filtered grey image, and zero outside `shows_pattern`."""
-    assert view.grey is not None
-    mask = shows_pattern.astype(np.float32)
-    shading = cv2.GaussianBlur(view.grey * mask, (0, 0), _BLUR) / cv2.GaussianBlur(mask, (0, 0), _BLUR).clip(min=1e-3)
-    return (view.grey - shading) * mask
-
-
-class TextureTemplate:
-    """The object's texture, sampled at points of its surface in a frame in which its `pose` is known."""
-
-    def __init__(self, registration: Registration, pose: Array) -> None:
-        view = registration.view
-        self.pose = pose
-        self._points: Array = np.empty((0, 3))
-        self._detail: Array = np.empty(0)
-        if view.grey is not None:
-            shows_pattern = _shows_pattern(view)
-            inner = cv2.erode(shows_pattern.view(np.uint8), _AROUND) > 0
-            is_on = registration.off_surface(pose).distances < view.tolerance
-            pixel = view.project(registration.measured).pixel
-            kept = np.flatnonzero(is_on & inner[pixel])[:_POINTS]
-            self._points = registration.surface.unplaced(registration.measured[kept], pose)
-            self._detail = _detail(view, shows_pattern)[pixel][kept]
-
-    def turned_to_fit(self, registration: Registration, pose: Array) -> Array | None:
-        """`pose`, turned about the object's centre to the peak of the normalised correlation; None if none is clear."""
-        view = registration.view
-        if view.grey is None or len(self._points) < _POINTS / 8 or self._detail.std() < LEAST_CONTRAST:
-            return None
-        surface = registration.surface
-        points = np.tile(surface.placed(self._points, pose), (len(_TURNS), 1, 1))
-        centre = surface.centre_at(pose)
-        points[..., :2] = centre + rotate(points[..., :2] - centre, _TURNS[:, None])
-        position, pixel, is_in_view, depth = view.project(points)
-        shows_pattern = _shows_pattern(view)
-        is_seen = is_in_view & shows_pattern[pixel] & (np.abs(view.depth[pixel] - depth) < 2 * view.tolerance)
-        found = is_seen * cv2.remap(_detail(view, shows_pattern), position.astype(np.float32), None, cv2.INTER_LINEAR)
-        known = is_seen * self._detail
-        correlation = np.sum(found * known, axis=1) / np.sqrt(np.sum(found**2, axis=1) * np.sum(known**2, axis=1) + 1)
-
-        best = int(correlation.argmax())
-        apart = round(WRONG_TURN / _STEP)
-        if not apart <= best < len(_TURNS) - apart or is_seen[best].mean() < 0.4:
-            return None
-        rivals = correlation[np.abs(np.arange(len(_TURNS)) - best) >= apart]
-        before, peak, after = correlation[best - 1 : best + 2]
-        if peak < max(LEAST_CORRELATION, rivals.max() + LEAST_LEAD):
-            return None
-        turn = _TURNS[best] + _STEP * (after - before) / (2 * (2 * peak - before - after) + 1e-9)
-        return surface.turned(pose, turn)
-
+from phys2real.perception.depth.surface import CONTINUOUS, PlacedSurface, SurfaceModel
+from phys2real.perception.depth.texture import Texture, TextureImage
+from phys2real.perception.depth.view import PosedFrame
 
 type Doubt = Literal["absent", "several", "hidden"]
 """Why there is no pose: nothing has the object's shape, several things have it, or too little of it is seen."""
@@ -123,9 +44,6 @@ MOMENTUM = 0.6
 """ICP starts from the last pose plus this fraction of the last frame's motion."""
 ABOUT_AS_GOOD = 1.4
 """Of two yaws with the same outline, the one nearer the last is kept unless its misfit is this many times larger."""
-PATTERN_TURN = math.radians(12)
-PATTERN_SHIFT = 0.04
-"""The texture template is renewed once the object has turned [rad] or moved [m] this far."""
 
 
 @dataclass(frozen=True)
@@ -174,7 +92,7 @@ class PoseTracker:
         self._first_yaw = yaw
         self._pose: Array | None = None
         self._motion = np.zeros(6)
-        self._pattern: TextureTemplate | None = None
+        self._texture = Texture()
         self._is_yaw_settled = False
         self._look_alikes: list[Array] = []
         self._search_at = -math.inf
@@ -189,11 +107,16 @@ class PoseTracker:
         """Whether the last search left a single yaw, up to the object's symmetry."""
         return self._is_yaw_settled
 
-    def move_to(self, pose: Array, is_yaw_settled: bool = False) -> None:
-        """Go on from this pose (6,), which is known by other means. If `is_yaw_settled`, no search need confirm it."""
+    def begin(self, pose: Array, posed: PosedFrame) -> None:
+        """Start from the pose (6,) at which the model has just been learned from this frame."""
+        self._pose = pose
+        self._is_yaw_settled = True
+        self._texture.note(TextureImage(posed.around(self.surface, pose)), PlacedSurface(self.surface, pose))
+
+    def move_to(self, pose: Array) -> None:
+        """Go on from this pose (6,), which is known by other means."""
         self._pose = pose
         self._motion = np.zeros(6)
-        self._is_yaw_settled |= is_yaw_settled
 
     def follow(self, posed: PosedFrame) -> PoseEstimate:
         """Estimate the pose in the next frame by ICP from the last pose, with no search.
@@ -206,17 +129,21 @@ class PoseTracker:
         start = last + MOMENTUM * self._motion
         self._motion = np.zeros(6)
         registration = Registration(self.surface, posed.around(self.surface, start), start)
-        match = judge(registration, registration.refined(start, most_lean=PUSHED_LEAN))
+        image = TextureImage(registration.view)
+        textured = self._texture_residuals(image, start)
+        match = judge(registration, registration.refined(start, FINE_SCALES, PUSHED_LEAN, more=textured))
         if match.confidence < LEAST_CONFIDENCE:  # it may only have moved farther than a fine fit reaches
             registration = Registration(self.surface, registration.view, match.pose)
             rough = registration.refined(start, COARSE_SCALES, PUSHED_LEAN)
             # After a large turn, that fit has run out of steps, and has compared the wrong sides.
             registration = Registration(self.surface, registration.view, rough)
-            match = judge(registration, registration.refined(rough, COARSE_SCALES, PUSHED_LEAN))
+            match = judge(registration, registration.refined(rough, COARSE_SCALES, PUSHED_LEAN, more=textured))
+        if textured and match.position_confidence < LEAST_CONFIDENCE and len(textured(match.pose).points):
+            match = replace(match, position_confidence=LEAST_CONFIDENCE)  # the texture holds it along a flat face
         if match.confidence < LEAST_CONFIDENCE:
             has_left = weigh(registration, last).contradicted > 3 * MOST_CONTRADICTED
             return PoseEstimate(None, match.confidence, doubt="absent" if has_left else "hidden")
-        estimate = self._accept(registration, match)
+        estimate = self._accept(registration, image, match)
         self._motion[:3] = (self._pose - last)[:3]
         return estimate
 
@@ -233,34 +160,41 @@ class PoseTracker:
         self._search_at = posed.frame.time + self._search_interval
         return estimate
 
-    def _accept(self, registration: Registration, match: PoseMatch) -> PoseEstimate:
+    def _texture_residuals(self, image: TextureImage, start: Array) -> Callable[[Array], IcpResiduals] | None:
+        """What the texture adds to the fit of a learned model, along which a smooth object would slip as it turns."""
+        keyframe = self._texture.nearest(image.view, PlacedSurface(self.surface, start))
+        if self.surface.unseen is None or keyframe is None or not keyframe.is_textured:
+            return None
+        return lambda pose: keyframe.residuals(image, PlacedSurface(self.surface, pose))
+
+    def _accept(self, registration: Registration, image: TextureImage, match: PoseMatch) -> PoseEstimate:
         """Settle the yaw of a match whose position is sure, and remember it."""
         pose = match.pose
         source: YawSource | None = "shape"
         # A scan's errors, or the part of a round object that has been seen so far, may seem to fix its yaw, and do not.
         may_mislead = self.surface.unseen is not None or self.surface.symmetry_order == CONTINUOUS
         if match.yaw_confidence < LEAST_CONFIDENCE or (self.surface.is_round and may_mislead):
-            pose, source = self._without_help_from_shape(registration, pose)
-        is_first_of_round = self._pattern is None and self.surface.is_round
-        if is_first_of_round or (source is not None and self._needs_new_pattern(pose)):
-            self._pattern = TextureTemplate(registration, pose)
+            pose, source = self._without_help_from_shape(registration, image, pose)
+        if source is not None or (self.surface.is_round and not self._texture.keyframes):
+            self._texture.note(image, PlacedSurface(self.surface, pose))
         self._pose = pose
         return PoseEstimate(pose, match.confidence, source, behind_arm=match.evidence.behind_arm)
 
-    def _without_help_from_shape(self, registration: Registration, pose: Array) -> tuple[Array, YawSource | None]:
+    def _without_help_from_shape(
+        self, registration: Registration, image: TextureImage, pose: Array
+    ) -> tuple[Array, YawSource | None]:
         """The pose at the yaw that the texture gives. Failing that, a round object keeps its last yaw."""
         assert self._pose is not None
-        held = self.surface.turned(pose, self._pose[2] - pose[2])
-        turned = None if self._pattern is None else self._pattern.turned_to_fit(registration, held)
-        if turned is not None:
-            return registration.refined(turned, (0.005,), PUSHED_LEAN, holds_yaw=True), "colour"
-        return (held if self.surface.is_round else pose), None
-
-    def _needs_new_pattern(self, pose: Array) -> bool:
-        if self._pattern is None:
-            return True
-        taken_at = self._pattern.pose
-        return abs(wrap(pose[2] - taken_at[2])) > PATTERN_TURN or math.dist(pose[:2], taken_at[:2]) > PATTERN_SHIFT
+        surface = self.surface
+        held = surface.turned(pose, self._pose[2] - pose[2]) if surface.is_round else pose
+        placed = PlacedSurface(surface, held)
+        keyframe = self._texture.nearest(image.view, placed)
+        turn = keyframe.best_turn(image, placed) if keyframe and keyframe.is_textured else None
+        if turn is None:
+            return held, None
+        turned = surface.turned(held, turn)
+        textured = self._texture_residuals(image, turned)
+        return registration.refined(turned, (0.005,), PUSHED_LEAN, textured is None, textured), "colour"
 
     @property
     def _last_yaw(self) -> float | None:
@@ -296,14 +230,14 @@ class PoseTracker:
         pose = self._pose = best if last_yaw is None else self._nearest_equivalent(candidate, last_yaw)
         has_one_yaw = all(self._is_symmetry(tie[2] - best[2]) for tie in candidate.ties)
         self._is_yaw_settled = has_one_yaw and (self._is_yaw_settled or self._is_symmetry(pose[2] - best[2]))
-        self._pattern = None
+        self._texture = Texture()
         registration = Registration(surface, posed.around(surface, pose), pose)
         if last_yaw is not None and surface.symmetry_order > 1:  # a scan's axis is not exactly at its centre
             pose = registration.refined(pose, COARSE_SCALES)
-        estimate = self._accept(registration, replace(candidate.match, pose=pose))
+        estimate = self._accept(registration, TextureImage(registration.view), replace(candidate.match, pose=pose))
         if self._is_yaw_settled:
             return estimate
-        self._pattern = None
+        self._texture = Texture()
         return replace(estimate, yaw_source=None)
 
     def _may_be_at(self, centre: Array, has_left: bool) -> bool:

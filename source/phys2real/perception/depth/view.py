@@ -112,8 +112,10 @@ class DepthView:
         """The frame's column and row of the window's first pixel."""
         self.focal = frame.intrinsics[0]
         raw = np.ascontiguousarray(frame.depth[rows, columns])
-        self.depth: np.ndarray = cv2.bilateralFilter(raw, 5, _SMOOTHED_STEP, 2.0)
         self.is_known: Mask = raw > 0
+        # Beside a hole the filter is one-sided, which would bend every silhouette towards the camera.
+        is_surrounded = cv2.erode(self.is_known.view(np.uint8), np.ones((5, 5), np.uint8)) > 0
+        self.depth: np.ndarray = np.where(is_surrounded, cv2.bilateralFilter(raw, 5, _SMOOTHED_STEP, 2.0), raw)
         self.axes = posed.table_from_camera[:3, :3]
         """(3, 3): the camera's axes in the table frame, as columns."""
         self.camera = posed.table_from_camera[:3, 3].copy()
