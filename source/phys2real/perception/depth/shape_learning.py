@@ -80,7 +80,9 @@ class ShapeLearner:
         hollows = np.concatenate([hollows_of(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
         hollows = np.concatenate([hollows, _round_completion(view, points, normals)])
         outline = outline_of(np.concatenate([points, hollows]))
-        hidden = _hidden_space(view, cluster.mask, np.concatenate([cluster.points, points, tops]), shapely.Polygon(outline))
+        hidden = _hidden_space(
+            view, cluster.mask, np.concatenate([cluster.points, points, tops]), shapely.Polygon(outline)
+        )
         object_from_table = standard_frame(shapely.Polygon(outline), moments(outline).centroid)
         table_from_object = np.linalg.inv(object_from_table)
         x, y = table_from_object[:2, 2]

@@ -151,7 +151,9 @@ class Texture:
     def note(self, image: TextureImage, placed: PlacedSurface) -> None:
         """Take a keyframe of an object whose pose is sure, unless the nearest one still serves."""
         nearest = self.nearest(image.view, placed)
-        if nearest is not None and nearest.direction @ _direction_of_view(image.view, placed) > math.cos(KEYFRAME_ANGLE):
+        if nearest is not None and nearest.direction @ _direction_of_view(image.view, placed) > math.cos(
+            KEYFRAME_ANGLE
+        ):
             if not nearest.is_textured or nearest.seen_share(image, placed) > 0.5:
                 return
             self.keyframes.remove(nearest)
