@@ -10,7 +10,7 @@ from shapely.affinity import rotate, translate
 from phys2real import InputError
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import among, landing, plan_approach, plan_back_off
-from phys2real.hardware.arm import TipCommand
+from phys2real.hardware.arm_control import TipCommand
 from phys2real.hardware.neighbours import Solid
 from phys2real.hardware.simulated_cell.client import example_cell
 from phys2real.hardware.withdrawal import plan_withdrawal

@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 
 from phys2real.core.stops import Stop
-from phys2real.hardware.arm import ArmControl, ArmState
+from phys2real.hardware.arm import ArmState
+from phys2real.hardware.arm_control import ArmControl
 from phys2real.hardware.messages import PolicyLink, PolicyReply
 
 
 def made_up_arm(cell, seconds=0.005, is_in_control=True):
-    state = ArmState(0.0, np.eye(4), np.zeros(3), np.zeros(7), fault=None)
+    state = ArmState(tip=np.zeros(3))
     return SimpleNamespace(
-        cell=cell, state=state, driver=SimpleNamespace(is_in_control=is_in_control), tick=lambda: seconds
+        cell=cell, state=state, driver=SimpleNamespace(is_in_control=is_in_control, remedy=""), tick=lambda: seconds
     )
 
 

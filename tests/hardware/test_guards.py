@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from phys2real import Belief, InputError, Obstacle
 from phys2real.core.stops import Stop
-from phys2real.hardware.arm import check_arm
+from phys2real.hardware.arm_control import check_arm
 from phys2real.hardware.guards import (
     BlindPushGuard,
     OutlineDistance,

@@ -17,7 +17,7 @@ from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import plan_approach
 from phys2real.hardware.cell import EXAMPLE_CELL, read_cell
 from phys2real.hardware.compatibility import require_compatible
-from phys2real.hardware.safety import KeepOutZone, SetPoint, require_room_at_base
+from phys2real.hardware.safety import KeepOutZone, SetPoint, require_room_for_links
 from phys2real.objects.fr3 import pushing_posture
 from phys2real.objects.pusher import WRIST_REACH
 from phys2real.perception.observations import TablePlane
@@ -105,7 +105,7 @@ def test_the_approach_never_takes_any_link_into_an_obstacle_of_any_height_anywhe
         tip = np.array([*random.uniform((0.35, -0.45), (0.55, -0.2)), random.uniform(0.02, 0.55)])
         crowded = cell.with_obstacles([obstacle])
         try:
-            require_room_at_base([obstacle], cell.table_height)
+            require_room_for_links([obstacle], cell)
             legs = plan_approach(crowded, TablePlane(0.0), tblock, (0.5, 0.25, 0.0), tip, UPRIGHT)
         except InputError:
             continue

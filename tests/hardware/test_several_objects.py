@@ -185,7 +185,7 @@ def hangs(*arguments):
     threading.Event().wait()
 
 
-@pytest.mark.parametrize("method", ["read", "command", "start"])
+@pytest.mark.parametrize("method", ["read", "command", "start", "stop", "finish"])
 @pytest.mark.parametrize(("fault", "words"), [(fails, "the bus is down"), (hangs, "hung")])
 def test_a_driver_that_raises_or_hangs_ends_the_trial_with_control_released(
     lay, push, tmp_path, monkeypatch, method, fault, words

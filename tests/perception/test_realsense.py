@@ -161,9 +161,9 @@ def test_a_calibration_in_the_colour_sensors_frame_is_refused(baseline):
     studio = Studio()
     robot_from_colour = studio.camera.robot_from_camera @ transform((baseline, 0.0, 0.0))
     still = median_frame([studio.renderer.render(studio.arm.at(studio.joints((0.45, 0.0))), 0.0) for _ in range(2)])
-    assert studio.camera.check(still, studio.joints((0.45, 0.0)))
+    assert studio.camera.check(still, studio.posture((0.45, 0.0)))
     with pytest.raises(InputError, match="calibrate"):
-        CalibratedCamera(robot_from_colour, TablePlane(0.0), studio.pusher).check(still, studio.joints((0.45, 0.0)))
+        CalibratedCamera(robot_from_colour, TablePlane(0.0), studio.pusher).check(still, studio.posture((0.45, 0.0)))
 
 
 @pytest.mark.parametrize("contrast", [0.0, 0.3])

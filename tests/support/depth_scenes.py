@@ -8,7 +8,7 @@ import shapely
 from phys2real.geometry.arrays import Array
 from phys2real.hardware.simulated_cell.rendering import ArmBodies, DepthRenderer, Placed
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
-from phys2real.objects.fr3 import pushing_posture
+from phys2real.objects.fr3 import fr3_posture, pushing_posture
 from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.hand_eye import CalibratedCamera
@@ -36,11 +36,15 @@ class Studio:
         """The arm's angles (7,) with the rod down at this point."""
         return pushing_posture(np.array(rod), self.pusher.length + 0.003)
 
+    def posture(self, rod: tuple[float, float] = PARKED) -> Array:
+        """The arm's posture there, as the tracker is told of it."""
+        return fr3_posture(self.joints(rod), self.pusher.length)
+
     def capture(self, *things: Placed, rod: tuple[float, float] = PARKED) -> PosedFrame:
         """The next frame, at 30 Hz."""
         self.time += 1 / 30
-        joints = self.joints(rod)
-        return self.camera.pose_frame(self.renderer.render([*self.arm.at(joints), *things], self.time), joints)
+        frame = self.renderer.render([*self.arm.at(self.joints(rod)), *things], self.time)
+        return self.camera.pose_frame(frame, self.posture(rod))
 
 
 def imported(mesh: Path, folder: Path) -> Path:

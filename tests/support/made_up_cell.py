@@ -13,8 +13,8 @@ import numpy as np
 import shapely
 
 from phys2real.geometry.poses import to_base_frame
-from phys2real.geometry.transforms import UPRIGHT, transform
-from phys2real.hardware.arm import ArmState
+from phys2real.geometry.transforms import transform
+from phys2real.hardware.arm import Arm, ArmState
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.messages import Connect, PolicyReply, SimulatorProgress
 from phys2real.hardware.watchdog import Watchdog
@@ -29,25 +29,19 @@ def block(half_side=0.03, height=0.02):
     )
 
 
-class MadeUpArm:
+class MadeUpArm(Arm):
     """Follows its commands exactly, and keeps them in `path`."""
-
-    protocol_summary = "made up"
 
     def __init__(self, tip):
         self.tip = np.array(tip, dtype=float)
         self.path = [self.tip]
-        self.is_in_control = False
         self.starts = 0
 
+    def connect(self, address, is_simulated):
+        pass
+
     def read(self):
-        return ArmState(0.0, transform(self.tip, UPRIGHT), np.zeros(3), np.zeros(7), None)
-
-    def configure_pusher(self):
-        pass
-
-    def require_start_posture(self, state):
-        pass
+        return ArmState(tip=self.tip)
 
     def start(self):
         self.is_in_control = True
@@ -57,15 +51,8 @@ class MadeUpArm:
         self.tip = tip
         self.path.append(tip)
 
-    def relax(self):
-        self.is_in_control = False
-        return True
-
     def finish(self):
         self.is_in_control = False
-
-    def close(self):
-        pass
 
 
 class MadeUpTable:

@@ -17,17 +17,15 @@ from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose, polar, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
-from phys2real.hardware.arm import TICK
+from phys2real.hardware.arm import make_arm, sweeps_of
+from phys2real.hardware.arm_control import TICK
 from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
 from phys2real.hardware.neighbours import Solid
 from phys2real.hardware.safety import KEEP_OUT_MARGIN, KeepOutZone, forbidden_zone, place_of
-from phys2real.objects.fr3 import comfortable_reach
 from phys2real.objects.model import PushObject
 from phys2real.perception.observations import TablePlane
 from phys2real.task.surroundings import Obstacle, tallest
 
-HIGHEST_PASS = 0.3
-"""The pusher passes over nothing whose top is above this z [m], since the upper arm is not much higher."""
 LANDING_GAP = 0.03
 """The pusher lands this far from the object [m], to allow for the calibration's error and for a small nudge."""
 LEAST_LANDING_GAP = 0.01
@@ -66,7 +64,7 @@ class Waypoint(NamedTuple):
 
 @dataclass(frozen=True)
 class Leg:
-    """A move from rest to rest. It is linear in reach, bearing and height, so it stays inside a ring's sector."""
+    """A move from rest to rest. Unless it is straight, it is linear in reach and bearing, so it stays inside a ring."""
 
     name: str
     start: Waypoint
@@ -76,13 +74,13 @@ class Leg:
     turn: Array
     """(3,): the rotation vector by which the pusher turns on the way, in the base frame."""
     seconds: float
+    is_straight: bool = False
 
     def at(self, time: float) -> tuple[Array, Rotation]:
         """The tip's position (3,) and orientation in the base frame, this many seconds into the leg."""
         share = min(time / self.seconds, 1.0)
         progress = share**2 * (3 - 2 * share)
-        reach, bearing, height = np.array(self.start) + progress * np.subtract(self.end, self.start)
-        position = np.array([reach * math.cos(bearing), reach * math.sin(bearing), height])
+        position = _between(self.start, self.end, np.array(progress), self.is_straight)
         return position, Rotation.from_rotvec(progress * self.turn) * self.rotation
 
     def command_at(self, time: float) -> tuple[Array, Rotation, Array]:
@@ -90,6 +88,19 @@ class Leg:
         tip, rotation = self.at(time)
         next_tip, _ = self.at(time + TICK)
         return tip, rotation, (next_tip - tip) / TICK
+
+
+def _between(start: Waypoint, end: Waypoint, shares: Array, is_straight: bool) -> Array:
+    """The positions (..., 3) in the base frame at these shares (...) of the way."""
+    ends = np.array([start, end])
+    first, last = _cartesian(ends) if is_straight else ends
+    points = first + shares[..., None] * (last - first)
+    return points if is_straight else _cartesian(points)
+
+
+def _cartesian(waypoints: Array) -> Array:
+    reach, bearing, height = waypoints.T
+    return np.array([reach * np.cos(bearing), reach * np.sin(bearing), height]).T
 
 
 def among(cell: Cell, others: Sequence[Obstacle]) -> Cell:
@@ -175,8 +186,10 @@ def travel_height(cell: Cell, lowest: float, start: Array, end: Array) -> tuple[
     Returns:
         The tip's z [m], and the obstacle that the arm cannot pass over, if there is one.
     """
-    reaches, bearings, _ = np.linspace(Waypoint.above(start, 0.0), Waypoint.above(end, 0.0), _PATH_POINTS).T
-    path = shapely.LineString(polar(reaches, bearings))
+    ends = Waypoint.above(start, 0.0), Waypoint.above(end, 0.0)
+    points = _between(*ends, np.linspace(0.0, 1.0, _PATH_POINTS), not cell.workspace.has_ring)[:, :2]
+    path = shapely.LineString(points)
+    reaches = np.linalg.norm(points, axis=1)
     passed = [each for each in cell.obstacles if forbidden_zone(each, cell.pusher).dwithin(path, _PATH_MARGIN)]
     height = cell.table_height + tallest(passed) + OVERHEAD_CLEARANCE
     if not passed or height <= lowest:
@@ -186,13 +199,13 @@ def travel_height(cell: Cell, lowest: float, start: Array, end: Array) -> tuple[
 
 def _can_pass_at(cell: Cell, height: float, reaches: Array) -> bool:
     """Whether the arm can lift its tip to this z [m], at each of these distances from the base [m]."""
-    length = cell.pusher.length
-    inner, outer = comfortable_reach(cell.pushing_height + length, height + length, length)
-    return bool(height - OVERHEAD_CLEARANCE <= HIGHEST_PASS and inner <= reaches.min() and reaches.max() <= outer)
+    inner, outer = make_arm(cell).reach(cell.pushing_height, height) or (math.inf, 0.0)
+    highest_link = max(sweep.lowest for sweep in sweeps_of(cell))
+    return bool(height - OVERHEAD_CLEARANCE <= highest_link and inner <= reaches.min() and reaches.max() <= outer)
 
 
 def plan_leg(
-    name: str, start: Waypoint, end: Waypoint, first: Rotation, last: Rotation, speed: float, acceleration: float
+    name: str, start: Waypoint, end: Waypoint, first: Rotation, last: Rotation, cell: Cell, speed_share: float = 1.0
 ) -> Leg:
     """The quickest leg that keeps to the limits.
 
@@ -202,9 +215,10 @@ def plan_leg(
         end: The tip's last position.
         first: The pusher's first orientation.
         last: The pusher's last orientation.
-        speed: The greatest speed [m/s].
-        acceleration: The greatest acceleration [m/s²].
+        cell: Gives the limits. The leg is straight if its workspace has no ring.
+        speed_share: The share of the speed limit that may be used.
     """
+    speed, acceleration = speed_share * cell.limits.speed, cell.limits.acceleration
     longest_arc = max(start.reach, end.reach) * (end.bearing - start.bearing)
     length = math.hypot(end.reach - start.reach, longest_arc, end.height - start.height)
     turn = (last * first.inv()).as_rotvec()
@@ -214,7 +228,7 @@ def plan_leg(
         math.sqrt(_PEAK_ACCELERATION * length / acceleration),
         0.1,
     )
-    return Leg(name, start, end, first, turn, seconds)
+    return Leg(name, start, end, first, turn, seconds, is_straight=not cell.workspace.has_ring)
 
 
 def plan_back_off(
@@ -268,7 +282,7 @@ def plan_back_off(
         if clearance.max() >= BACK_OFF_GAP:
             spot = points[is_free][clearance.argmax()]
             ends = Waypoint.above(tip[:2], tip[2]), Waypoint.above(spot, table.height_at(spot) + height)
-            return [plan_leg("backing off", *ends, rotation, rotation, cell.limits.speed, cell.limits.acceleration)]
+            return [plan_leg("backing off", *ends, rotation, rotation, cell)]
     if can_hook and gaps_now.min() < -KEEP_OUT_MARGIN:
         raise InputError("The pusher's foot may be under an object, and has no room to slide out. Free it by hand.")
     return []
@@ -299,10 +313,8 @@ def plan_approach(
     lifted = here._replace(height=max(here.height, overhead))
     over_spot = Waypoint.above(spot, overhead)
     landed = Waypoint.above(spot, table.height_at(spot) + cell.clearance)
-    speed = cell.limits.speed
-    acceleration = cell.limits.acceleration
     return [
-        plan_leg("lifting", here, lifted, rotation, rotation, speed, acceleration),
-        plan_leg("moving over", lifted, over_spot, rotation, UPRIGHT, speed, acceleration),
-        plan_leg("descending", over_spot, landed, UPRIGHT, UPRIGHT, DESCENT_SPEED_SHARE * speed, acceleration),
+        plan_leg("lifting", here, lifted, rotation, rotation, cell),
+        plan_leg("moving over", lifted, over_spot, rotation, UPRIGHT, cell),
+        plan_leg("descending", over_spot, landed, UPRIGHT, UPRIGHT, cell, DESCENT_SPEED_SHARE),
     ]

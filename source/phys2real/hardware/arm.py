@@ -1,256 +1,174 @@
-"""What the safety loop needs from an arm's driver, and `ArmControl`, through which every motion passes.
+"""`Arm`: all that Phys2Real asks of a robot. docs/extending.md shows how to write one, and examples/gantry.py is one.
 
-`ArmControl` makes the checks that apply whenever the arm moves, in a trial or in a calibration: stop signals, the
-arm's own faults, a late tick, the force limit and the following error. The checks of a trial are in `guards`.
+Positions are those of the pusher's tip, in metres, in the robot's base frame. That frame has z up, and the table in
+front of it along +x.
 """
 
 import math
-import signal
 import time
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from phys2real.core import plugins
+from phys2real.core.errors import InputError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.boxes import Box
+from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.cell import Cell
+from phys2real.task.surroundings import FOREARM_CLEARANCE, HEIGHT_MARGIN
 
-TICK = 0.005
-"""The period of the safety loop, which checks the limits and moves the set point [s]."""
-CLOCK_TOLERANCE = 1e-6
-"""Absorbs rounding when two readings of the arm's clock, which counts milliseconds, are compared [s]."""
-LONGEST_TICK = 0.1
-"""A tick that takes longer than this stops the arm [s]."""
-HANDOVER_SECONDS = 10.0
-"""The arm has this long, by the wall clock, to hand over control [s]."""
-HANDOVER_TICKS = 20
-"""Control counts as begun once the arm's clock has advanced in this many ticks."""
-BRAKE_SECONDS = 0.15
-"""At a stop, the impedance controller holds the last command for this long before control is released [s]."""
-HALT_SECONDS = 5.0
-"""At a stop, the arm is watched and logged for at most this long [s]."""
-GUIDING_REMEDY = "Guide it by hand to above the table, with the pusher down and the elbow up."
+LOST_WITHOUT_FORCE = (
+    "The arm senses no force, so limits.force, limits.scraping_force and the check of the force at rest do not act, "
+    "and objects cannot be weighed. A blocked pusher is stopped only by limits.target_to_arm, so limit the arm's own "
+    "motors."
+)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class ArmState:
-    """One reading of the arm."""
+    """One reading of an arm, in the base frame. Only `tip` is required."""
 
-    time: float
-    """The arm's own clock [s]."""
-    robot_from_tip: Array
-    """(4, 4): the pose of the pusher's tip in the base frame."""
-    force: Array
-    """(3,): the arm's estimate of the force on the pusher, in the base frame [N]. No check relies on its sign."""
-    joints: Array
-    """(7,): the joint angles [rad]."""
-    fault: Stop | None
-    """Why the arm would refuse to move, or None if it would move."""
+    tip: Array
+    """(3,): the measured position of the pusher's tip [m]."""
+    time: float = field(default_factory=time.monotonic)
+    """When it was measured [s], by any steady clock. The default is the present, by this computer's."""
+    orientation: Array = field(default_factory=UPRIGHT.as_matrix().copy)
+    """(3, 3): the pusher's axes, as columns. Its z points from the flange to the tip."""
+    force: Array = field(default_factory=lambda: np.zeros(3))
+    """(3,): the force on the pusher [N], if the arm `senses_force`. No check relies on its sign."""
+    joints: Array = field(default_factory=lambda: np.zeros(0))
+    """The positions of its joints, for the arm's own `prepare` and `body`."""
+    fault: Stop | None = None
+    """Why the arm would refuse to move: a `Stop` for "user_stop", "reflex" or "arm_error". None if it would move."""
+
+    def __post_init__(self) -> None:
+        for name, shape in (("tip", (3,)), ("orientation", (3, 3)), ("force", (3,))):
+            value = np.array(getattr(self, name), dtype=float)
+            if value.shape != shape:
+                raise ValueError(f"the {name} of an ArmState must have the shape {shape}, not {value.shape}")
+            object.__setattr__(self, name, value)
 
     @property
-    def tip(self) -> Array:
-        """The position (3,) of the pusher's tip in the base frame [m]."""
-        return self.robot_from_tip[:3, 3]
+    def robot_from_tip(self) -> Array:
+        """The pose (4, 4) of the pusher's tip."""
+        pose = np.eye(4)
+        pose[:3, :3] = self.orientation
+        pose[:3, 3] = self.tip
+        return pose
 
     @property
     def rotation(self) -> Rotation:
-        """The pusher's orientation in the base frame."""
-        return Rotation.from_matrix(self.robot_from_tip[:3, :3])
+        """The pusher's orientation."""
+        return Rotation.from_matrix(self.orientation)
 
 
-class ArmDriver(Protocol):
-    """A connection to an arm under Cartesian impedance control. Only `start` lets the arm move.
+class Sweep(NamedTuple):
+    """Where a part of an arm may be, wherever its pusher is: above the z `lowest`, within `radius` of the base [m]."""
 
-    A method whose connection fails raises `Stop`.
+    part: str
+    lowest: float
+    radius: float = math.inf
+
+
+@runtime_checkable
+class Arm(Protocol):
+    """The driver of an arm. Derive from this class, and write `connect`, `read` and `command`. The rest is optional.
+
+    The cell file names a factory as `arm.driver`, which is called as `factory(cell, **options)`. It must not touch the
+    hardware, since several processes make an arm to ask for its reach. One of them then calls `connect`.
+
+    While the arm moves, `read` and `command` are called in turn every 5 ms, and together should take under 2 ms. If a
+    method raises or hangs, the arm is stopped and the error is shown. If no more commands come, as when the program is
+    killed, the arm must come to rest at the last one by itself.
     """
 
-    protocol_summary: str
-    """What the pre-flight checks print about the connection."""
+    senses_force: bool = False
+    """Whether `read` reports the force on the pusher."""
+    can_tilt: bool = False
+    """Whether the arm follows the commanded orientation. If not, its pusher must stand upright."""
+    needs_realtime: bool = False
+    """Whether the driver needs a real-time kernel, as one does that closes a control loop on this computer."""
+    sweeps: Sequence[Sweep] = ()
+    """Where its links may be. Obstacles there are refused. With none, so is any obstacle well above the flange."""
+    remedy: str = "Check its controller and its cable."
+    """What the operator is told to do if the arm does not answer or ends control."""
+    is_in_control: bool = False
+    """Whether the arm is following commands. It holds from `start` until the arm is at rest after `stop`."""
 
-    @property
-    def is_connected(self) -> bool:
-        """False after `reconnect` has failed. Only `reconnect` and `close` may then be called."""
+    @abstractmethod
+    def connect(self, address: str, is_simulated: bool) -> None:
+        """Connect to the address given as `--robot`, and move nothing. After a failure it may be called again."""
 
-    @property
-    def is_in_control(self) -> bool:
-        """Whether the arm is following our commands."""
-
+    @abstractmethod
     def read(self) -> ArmState:
-        """The arm's newest state."""
+        """The arm's newest state. Raise if there is none from the last 0.1 s."""
 
-    def configure_pusher(self) -> None:
-        """Until `close`, tell the arm of the cell's payload, and make the pusher's tip its end effector."""
+    @abstractmethod
+    def command(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
+        """Move the set point, and return at once. Successive set points lie at most a few millimetres apart.
 
-    def require_closed_fingers(self) -> None:
-        """Raise `InputError` if a gripper is the pusher, and its fingers are open or cannot be read."""
-
-    def require_start_posture(self, state: ArmState) -> None:
-        """Raise `InputError` if a motion should not start from this state's joint angles."""
+        Args:
+            tip: (3,): the position of the pusher's tip [m].
+            rotation: The pusher's orientation, for an arm that `can_tilt`.
+            velocity: (3,): the tip's velocity [m/s]. It may serve as feed-forward, but must not be integrated.
+        """
 
     def start(self) -> None:
-        """Take control, holding the present pose."""
+        """Take control, holding the present pose. Nothing may move before this."""
+        self.is_in_control = True
 
-    def command(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
-        """Set the impedance controller's reference, in the base frame.
-
-        Args:
-            tip: (3,): the position of the pusher's tip [m].
-            rotation: The pusher's orientation.
-            velocity: (3,): the tip's feed-forward velocity [m/s].
-        """
-
-    def relax(self) -> bool:
-        """Start to fade the controller into pure damping, and return whether that started. Control ends at rest."""
+    def stop(self) -> None:
+        """Come to rest where the arm is, and give up control. It is called again until `is_in_control` is False."""
+        self.is_in_control = False
+        state = self.read()
+        self.command(state.tip, state.rotation, np.zeros(3))
 
     def finish(self) -> Stop | None:
-        """Wait for control to end. If the arm ended it by itself, return the reason."""
+        """Clean up after control has ended. If the arm ended it by itself, return the reason."""
+        return None
+
+    def check_pusher(self) -> None:
+        """Raise `InputError` if the pusher is not as the cell file says, such as a gripper that is open."""
+
+    def prepare(self, state: ArmState) -> None:
+        """Apply any settings before a motion. Raise `InputError` if none should start from this state."""
 
     def recover(self) -> None:
-        """Clear a reflex."""
-
-    def reconnect(self) -> None:
-        """Replace a connection that has failed."""
+        """Clear a "reflex" fault, without moving. It is called only when the operator says so."""
 
     def close(self) -> None:
-        """Restore the settings that `configure_pusher` changed."""
+        """Restore any settings, and disconnect."""
 
+    def reach(self, lowest: float, highest: float) -> tuple[float, float] | None:
+        """How near to the base's axis, and how far from it, the tip can go at every z between these two [m].
 
-class TickedArm(Protocol):
-    """An arm that is read once in each tick of the safety loop. `ArmServer` is one."""
-
-    cell: Cell
-    driver: ArmDriver
-    state: ArmState
-    """The reading of the last tick."""
-
-    def tick(self) -> float:
-        """Wait for the next tick, read the arm, and return the seconds that have passed."""
-
-
-class TipCommand(NamedTuple):
-    """The commanded position (3,) [m] and orientation of the pusher's tip, in the base frame."""
-
-    tip: Array
-    rotation: Rotation
-
-
-def check_arm(command: Array, tip: Array, force: Array, cell: Cell) -> None:
-    """Raise `Stop` if the force on the pusher, or the following error, is over the cell's limit or is NaN.
-
-    Args:
-        command: (3,): the position that is about to be commanded, in the base frame [m].
-        tip: (3,): the measured position of the pusher's tip [m].
-        force: (3,): the estimated force on the pusher [N].
-        cell: Gives the limits.
-    """
-    newtons = math.hypot(*force)
-    gap = math.dist(command, tip)
-    # The comparisons are written so that a NaN fails them.
-    if not newtons <= cell.limits.force:
-        shape = cell.pusher.shape
-        wedging = " Unlike a rod, it can also wedge on the top edge of an object." if shape.can_wedge else ""
-        raise Stop(
-            "force",
-            f"The force on {shape.description} reached {newtons:.0f} N. Clear what is in its way, and check the "
-            f"table's height.{wedging}",
-        )
-    if not gap <= cell.limits.target_to_arm:
-        raise Stop(
-            "target_to_arm",
-            f"The pusher was {1000 * gap:.0f} mm from its command. Clear what is in its way, and check the payload.",
-        )
-
-
-class ArmControl:
-    """One period of control over the arm: `take`, then `tick` and `send` in turn, and finally `halt`.
-
-    Args:
-        arm: The arm.
-        signals: A list to which this process's signal handler appends each stop signal that it receives.
-    """
-
-    def __init__(self, arm: TickedArm, signals: list[int]) -> None:
-        self._arm = arm
-        self._signals = signals
-        self.command: TipCommand | None = None
-        """The last command that was sent."""
-
-    def check_signals_and_fault(self) -> None:
-        """Raise `Stop` if a stop signal has come, or if the arm would refuse to move."""
-        if signal.SIGINT in self._signals:
-            raise Stop("interrupted", "Stopped with Ctrl-C.")
-        if self._signals:
-            raise Stop("terminated", f"Stopped by {signal.Signals(self._signals[0]).name}.")
-        if self._arm.state.fault is not None:
-            raise self._arm.state.fault
-
-    def take(self) -> None:
-        """Take control, holding the present pose."""
-        arm = self._arm
-        arm.driver.start()
-        # The arm's clock stands still until control has begun, and then jumps. Wait for that to pass.
-        deadline = time.monotonic() + HANDOVER_SECONDS
-        advancing_ticks = 0
-        while advancing_ticks < HANDOVER_TICKS and arm.driver.is_in_control:
-            if arm.tick() > 0:
-                advancing_ticks += 1
-            if time.monotonic() > deadline:
-                raise Stop("arm_error", "The arm did not hand over control. Check Desk.")
-
-    def tick(self) -> float:
-        """Wait one tick and check the arm. Return the time by which to advance the command [s]."""
-        seconds = self._arm.tick()
-        self.check_signals_and_fault()
-        if not self._arm.driver.is_in_control:
-            raise Stop("arm_error", "The arm ended control. Check Desk.")
-        if not 0 <= seconds <= LONGEST_TICK:
-            raise Stop(
-                "loop_stalled", f"The safety loop missed {seconds:.2f} s. Close other programs, and check the cable."
-            )
-        # After a late tick, the command falls behind its schedule instead of jumping to catch up.
-        return min(seconds, 2 * TICK)
-
-    def send(self, tip: Array, rotation: Rotation, velocity: Array) -> None:
-        """Command the arm, in the base frame, unless `check_arm` raises `Stop`.
-
-        Args:
-            tip: (3,): the position of the pusher's tip [m].
-            rotation: The pusher's orientation.
-            velocity: (3,): the tip's feed-forward velocity [m/s].
+        It is None if the tip cannot go that low or that high. The cell file's workspace limits the tip as well.
         """
-        arm = self._arm
-        check_arm(tip, arm.state.tip, arm.state.force, arm.cell)
-        arm.driver.command(tip, rotation, velocity)
-        self.command = TipCommand(tip, rotation)
+        return 0.0, math.inf
 
-    def halt(self, stop: Stop, log: Callable[[Array, bool], object] = lambda tip, is_first: None) -> Stop:
-        """Freeze the command, brake, and release control.
+    def body(self, state: ArmState) -> Sequence[Box]:
+        """Boxes around all of the robot that a depth camera may see, apart from the pusher. The camera ignores them.
 
-        Args:
-            stop: Why the arm is halted.
-            log: Called with the frozen command (3,) and True at once, and then with False at every tick.
-
-        Returns:
-            The arm's own reason if it stopped itself meanwhile, and otherwise `stop`.
+        With none, it ignores a column 20 cm wide above the flange, and takes any other part for an intruder.
         """
-        driver = self._arm.driver
-        command = self.command
-        if command is not None:
-            with suppress(Exception):  # here and below: no error may prevent the release of the arm
-                driver.command(command.tip, command.rotation, np.zeros(3))
-                log(command.tip, True)
-        is_relaxing = False
-        for tick in range(round(HALT_SECONDS / TICK)):
-            if not driver.is_in_control:
-                break
-            if tick >= round(BRAKE_SECONDS / TICK) and not is_relaxing:
-                is_relaxing = driver.relax()
-            with suppress(Exception):
-                self._arm.tick()
-                if command is not None:
-                    log(command.tip, False)
-        return driver.finish() or stop
+        return ()
+
+
+def make_arm(cell: Cell) -> Arm:
+    """The cell's arm, not yet connected."""
+    arm = plugins.make(cell.arm.driver, cell, **cell.arm.options)
+    if not isinstance(arm, Arm):
+        raise InputError(f"{cell.arm.driver} made a {type(arm).__name__}. Derive the driver from phys2real.Arm.")
+    return arm
+
+
+def sweeps_of(cell: Cell) -> Sequence[Sweep]:
+    """The arm's own `sweeps`. If it declares none, its links may be anywhere a little above the flange."""
+    above_flange = cell.table_height + cell.pusher.length + FOREARM_CLEARANCE - HEIGHT_MARGIN
+    return make_arm(cell).sweeps or [Sweep("links", above_flange)]

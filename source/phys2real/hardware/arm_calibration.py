@@ -17,12 +17,12 @@ from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import UPRIGHT, mean_transform
 from phys2real.hardware.approach import Leg, Waypoint, plan_leg
-from phys2real.hardware.arm import ArmControl
+from phys2real.hardware.arm import make_arm
+from phys2real.hardware.arm_control import ArmControl
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.messages import CalibrationProgress, PolicyLink
 from phys2real.hardware.safety import forbidden_zone
-from phys2real.objects.fr3 import comfortable_reach
 from phys2real.perception.calibration.touches import Touch
 from phys2real.perception.depth.client import FetchStills
 from phys2real.perception.trackers.interface import Detection
@@ -36,13 +36,16 @@ MAX_TIP_MOTION = 0.001
 """The tip may move this far along each axis during a touch [m]."""
 
 CALIBRATION_PLACES = ((0.25, 0.0), (0.25, 0.45), (0.7, 0.35), (0.75, 0.0), (0.7, -0.35), (0.25, -0.45))
-"""For each pose: its share of the way from the workspace's inner edge to the outer, and its bearing [rad]."""
+"""For each pose: its share of the way from the workspace's inner edge to the outer, and its bearing [rad].
+
+In a workspace that has no ring, the bearing counts as a share of `_WIDEST_BEARING`, which stands for its side."""
+_WIDEST_BEARING = 0.8
 LEAST_SPREAD = 0.2
 """The poses must span this distance to fix the camera's orientation [m]."""
 HEIGHTS = (0.16, 0.05)
 """The tip alternates between these heights above the stated table, or the tallest obstacle in reach [m]."""
 LEAN = math.radians(15)
-"""The pusher leans by this to either side in turn [rad]. An upright rod would not reveal the camera's height."""
+"""The pusher leans by this to either side in turn, if the arm can tilt it [rad]. That reveals the camera's height."""
 SETTLING_SECONDS = 0.3
 """The pusher rests this long before the camera's frames count, which also covers their latency [s]."""
 STILL_SECONDS = 3.0
@@ -54,25 +57,22 @@ SIGN_OF_LIFE_SECONDS = 0.05
 def measure_touch(server: ArmServer) -> Touch:
     """Average the pusher's pose and the marker's while both stand still.
 
-    An FR3 pauses its connection while it is guided in Programming mode. So a failed connection is opened again, and if
-    that fails too, the operator may repeat the touch.
+    An arm may pause its connection while it is guided. So a failed connection is opened again, and if that fails too,
+    the operator may repeat the touch.
     """
-    if server.driver.is_connected:
-        with suppress(Stop):
-            return _average(server)
+    with suppress(Stop):
+        return _average(server)
     try:
-        server.driver.reconnect()
+        server.connect_arm()
         return _average(server)
     except InputError:
         raise
     except (Stop, Phys2RealError):
-        raise InputError(
-            "The arm does not answer. In Desk, go back to Execution and activate FCI; the touches so far are kept."
-        ) from None
+        raise InputError(f"The arm does not answer. {server.driver.remedy} The touches so far are kept.") from None
 
 
 def _average(server: ArmServer) -> Touch:
-    server.driver.require_closed_fingers()
+    server.driver.check_pusher()
     name = server.name_of(None)
     server.tracker.poll()
     server.tick()
@@ -114,16 +114,19 @@ def _spots(cell: Cell) -> list[Array]:
     workspace = cell.workspace
     spots = []
     for share, bearing in CALIBRATION_PLACES:
-        reach = workspace.inner + share * (workspace.outer - workspace.inner)
-        spots.append(np.array(workspace.nearest(reach * math.cos(bearing), reach * math.sin(bearing))))
+        side = bearing / (workspace.half_angle if workspace.has_ring else _WIDEST_BEARING)
+        spots.append(np.array(workspace.nearest(*workspace.spread(share, side).tolist())))
     return spots
 
 
 def require_room_for_calibration(cell: Cell) -> None:
     """Refuse a cell in which the arm cannot reach the poses, or in which they are too close to fix the camera."""
     spots = np.array(_spots(cell))
-    flange = _floor(cell) + cell.pusher.length
-    inner, outer = comfortable_reach(flange + min(HEIGHTS), flange + max(HEIGHTS), cell.pusher.length)
+    lowest, highest = _floor(cell) + min(HEIGHTS), _floor(cell) + max(HEIGHTS)
+    reach = make_arm(cell).reach(lowest, highest)
+    if reach is None:
+        raise InputError(f"The tip must go from z = {lowest:.2f} to {highest:.2f} m, and cannot. Check table_height.")
+    inner, outer = reach
     reaches = np.linalg.norm(spots, axis=1)
     if reaches.min() < inner or reaches.max() > outer:
         raise InputError(
@@ -143,15 +146,16 @@ def plan_calibration_poses(cell: Cell, tip: Array, rotation: Rotation) -> list[L
     """
     here = Waypoint.above(tip[:2], tip[2])
     waypoints = [("lifting", here._replace(height=max(here.height, _floor(cell) + max(HEIGHTS))), rotation)]
+    angle = LEAN if make_arm(cell).can_tilt else 0.0
     for index, spot in enumerate(_spots(cell)):
         # About the line from the base, a lean costs the arm none of its reach.
-        lean = Rotation.from_rotvec((-1) ** index * LEAN * np.append(spot / np.linalg.norm(spot), 0.0))
+        lean = Rotation.from_rotvec((-1) ** index * angle * np.append(spot / np.linalg.norm(spot), 0.0))
         waypoints.append(("to a pose", Waypoint.above(spot, _floor(cell) + HEIGHTS[index % 2]), lean * UPRIGHT))
     waypoints.append(("turning upright", waypoints[-1][1], UPRIGHT))
 
     legs = []
     for name, end, last in waypoints:
-        legs.append(plan_leg(name, here, end, rotation, last, cell.limits.speed, cell.limits.acceleration))
+        legs.append(plan_leg(name, here, end, rotation, last, cell))
         here = end
         rotation = last
     return legs
@@ -173,7 +177,7 @@ class CameraCalibrationMove:
         self._poses_done = 0
 
     def run(self) -> bytes | Stop:
-        """Make the move. Return the pickled pictures with their joint angles, or the `Stop` that cut it short."""
+        """Make the move. Return the pickled pictures with their postures, or the `Stop` that cut it short."""
         server = self._server
         server.camera.pause()
         finished = Stop("settled", "")

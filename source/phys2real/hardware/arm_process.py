@@ -13,9 +13,9 @@ from phys2real.core.errors import Phys2RealError
 from phys2real.core.files import NO_SPACE
 from phys2real.core.processes import DEBUG, inherited_pipes
 from phys2real.core.stops import Stop
+from phys2real.hardware.arm import make_arm
 from phys2real.hardware.arm_calibration import CameraCalibrationMove, measure_touch
 from phys2real.hardware.arm_server import ArmServer
-from phys2real.hardware.franka.driver import FrankaDriver
 from phys2real.hardware.messages import (
     STOP_SIGNALS,
     DescribeObject,
@@ -52,7 +52,7 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
         signal.signal(number, lambda received, _: signals.append(received))
     watchdog = Watchdog(report=lambda stop: pipe.send(_as_reply(stop)))
     try:
-        server = ArmServer(pipe.recv(), FrankaDriver, simulator, watchdog)
+        server = ArmServer(pipe.recv(), make_arm, simulator, watchdog)
     except Exception as error:
         with suppress(OSError):
             pipe.send(_as_reply(error))

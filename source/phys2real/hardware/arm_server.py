@@ -14,8 +14,10 @@ import numpy as np
 from phys2real.core.errors import InputError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.boxes import Box, posture_of
 from phys2real.geometry.poses import Pose
-from phys2real.hardware.arm import TICK, ArmDriver, ArmState
+from phys2real.hardware.arm import Arm, ArmState
+from phys2real.hardware.arm_control import TICK
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.messages import Connect, SimulatorProgress
 from phys2real.hardware.monitors import PoseMonitor
@@ -30,8 +32,8 @@ from phys2real.perception.observations import Disturbance, SeenShape, SeenSurrou
 from phys2real.perception.trackers import open_tracker
 from phys2real.perception.trackers.interface import Tracker
 
-type DriverFactory = Callable[[str, Cell, bool], ArmDriver]
-"""Connects to the arm at an address, in a cell. The flag says whether to control it in real time."""
+WRIST_SIZE = (0.2, 0.2, 0.5)
+"""A depth camera ignores a box of this size above the flange of an arm that does not describe its body [m]."""
 HIDING_MARGIN = 0.2
 """The arm may be hiding a marker if it is this near to the line of sight, which is only roughly known [m]."""
 
@@ -41,13 +43,13 @@ class ArmServer:
 
     Args:
         request: The arm's address, the cell, the objects and the calibration.
-        open_driver: Connects to the arm.
+        make_arm: Makes the cell's arm.
         simulator: The pipe on which a simulated cell is told to advance. None for a real arm.
         watchdog: Guards every call of the driver.
     """
 
     def __init__(
-        self, request: Connect, open_driver: DriverFactory, simulator: Connection | None, watchdog: Watchdog
+        self, request: Connect, make_arm: Callable[[Cell], Arm], simulator: Connection | None, watchdog: Watchdog
     ) -> None:
         self.stated_cell = request.cell
         """The cell as the user described it."""
@@ -78,8 +80,10 @@ class ArmServer:
         if request.depth_tracker is not None:
             self._camera = DepthTracker(request.depth_tracker, in_lock_step=self.is_simulated)
         self.tracker: Tracker = self._camera or open_tracker(self.cell.tracker, list(request.objects))
-        connect = partial(open_driver, request.host, self.cell, not self.is_simulated)
-        self.driver = cast(ArmDriver, WatchedDriver(connect, watchdog))
+        self.driver = cast(Arm, WatchedDriver(partial(make_arm, self.cell), watchdog))
+        self._address = request.host
+        self.connect_arm()
+        self.senses_force = self.driver.senses_force
         self.state = self._read_arm()
         """The arm at the last tick."""
         self.monitors: dict[str, PoseMonitor] = {}
@@ -88,6 +92,10 @@ class ArmServer:
         """For each object that the last look did not find: what to tell the user."""
         if self.calibration is not None and self._camera is None:
             self.monitors = {name: self._monitor(name) for name in request.objects}
+
+    def connect_arm(self) -> None:
+        """Connect to the arm, or replace a connection that has failed."""
+        self.driver.connect(self._address, self.is_simulated)
 
     def name_of(self, name: str | None) -> str:
         """The name itself, or for None, that of the only object."""
@@ -146,6 +154,16 @@ class ArmServer:
         return float(self.state.tip[2]) - self.table_plane.height_at(self.state.tip) - dip
 
     @property
+    def posture(self) -> Array:
+        """The arm's posture at the last tick, as `posture_of` gives it."""
+        state = self.state
+        boxes = self.driver.body(state)
+        if not boxes:
+            centre = state.tip - (self.cell.pusher.length + WRIST_SIZE[2] / 2) * state.orientation[:, 2]
+            boxes = [Box(centre, WRIST_SIZE, state.orientation)]
+        return posture_of(state.robot_from_tip, boxes)
+
+    @property
     def camera(self) -> DepthTracker:
         """The tracker of a cell that has a depth camera."""
         assert self._camera is not None
@@ -172,7 +190,7 @@ class ArmServer:
         previous_time = self.state.time
         self.state = self._read_arm()
         if self.calibration is not None:
-            self._send_joints_to_camera()
+            self._send_posture_to_camera()
             detections = self.tracker.poll()
             for monitor in self.monitors.values():
                 monitor.update(self.state.time, detections)
@@ -181,7 +199,7 @@ class ArmServer:
     def poll_camera(self) -> None:
         """Let the depth camera read a frame while it is being calibrated. At other times `tick` does that."""
         if self.calibration is None:
-            self._send_joints_to_camera()
+            self._send_posture_to_camera()
             self.camera.poll()
 
     def update_cell(self) -> None:
@@ -216,12 +234,15 @@ class ArmServer:
 
     def _read_arm(self) -> ArmState:
         reading = self.driver.read()
-        return replace(reading, time=self._clock.time(reading.time), force=reading.force - self.tare)
+        if not isinstance(reading, ArmState):
+            raise Stop("arm_error", f"The driver's read returned a {type(reading).__name__}. Return an ArmState.")
+        force = reading.force - self.tare if self.senses_force else np.zeros(3)
+        return replace(reading, time=self._clock.time(reading.time), force=force)
 
-    def _send_joints_to_camera(self) -> None:
+    def _send_posture_to_camera(self) -> None:
         """A real camera stamps its frames by this computer's clock, and a simulated one by the arm's."""
         if self._camera is not None:
-            self._camera.note_arm(self.state.time if self.is_simulated else time.monotonic(), self.state.joints)
+            self._camera.note_arm(self.state.time if self.is_simulated else time.monotonic(), self.posture)
 
 
 class WallClock:

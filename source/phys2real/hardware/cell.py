@@ -5,6 +5,7 @@ Letter case does not matter in the file. An unknown key, or a number outside its
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,16 @@ from phys2real.core.plugins import is_import_path
 from phys2real.geometry.arrays import Point, Vector3
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
-from phys2real.perception.cell_layout import CellLayout, CellWorkspace
+from phys2real.perception.cell_layout import NO_RING, CellLayout, CellWorkspace
 from phys2real.task.surroundings import Obstacle, read_obstacles, read_table, tallest
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
-FRANKA = "phys2real.hardware.franka.driver:FrankaDriver"
+FRANKA = "phys2real.hardware.franka.arm:Franka"
 SIMULATED_FRANKA = "phys2real.hardware.simulated_cell.fr3:SimulatedFr3"
 OVERHEAD_CLEARANCE = 0.04
 """The pusher's tip passes this far above the object, and above the obstacles on its way to the start [m]."""
 PAYLOAD_TOLERANCE = 0.05
-"""The end effector in Desk may differ from the cell's payload by this much [kg]."""
+"""The end effector that an arm knows of may differ from the cell's payload by this much [kg]."""
 _UNITS = {
     r"table_height|clearance|radius|length|com|inner|outer|polygon|height|size": "metres",
     r"step|blind_travel|target_to_arm|pose_jump": "metres",
@@ -118,7 +119,7 @@ class ArmSettings(Record):
 
 
 class Cell(CellLayout):
-    """One Franka with its pusher, its table and its tracker, in the robot's base frame."""
+    """One arm with its pusher, its table and its tracker, in the robot's base frame."""
 
     payload: Payload
     limits: Limits = Limits()
@@ -136,6 +137,22 @@ class Cell(CellLayout):
         except ValidationError:  # the field's own validation reports it
             return content
         return content | {"payload": Payload.of(pusher)} if pusher.shape.has_standard_part else content
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_the_defaults_of_another_arm(cls, content: Any) -> Any:
+        """The default workspace is a Franka's, and only a Franka must be told its payload."""
+        arm = content.get("arm") if isinstance(content, dict) else None
+        if not isinstance(arm, dict) or arm.get("driver", FRANKA) == FRANKA:
+            return content
+        workspace = content.get("workspace", {})
+        if isinstance(workspace, dict):
+            if not (workspace.get("polygon") or {"inner", "outer"} <= workspace.keys()):
+                raise ValueError("under [workspace], give this arm's polygon, or its inner and outer reach")
+            content = content | {"workspace": NO_RING | workspace}
+        with suppress(ValidationError):  # the field's own validation reports it
+            content = {"payload": Payload.of(Pusher.model_validate(content.get("pusher")))} | content
+        return content
 
     @model_validator(mode="after")
     def _is_consistent(self) -> "Cell":

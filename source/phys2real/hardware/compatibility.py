@@ -9,19 +9,20 @@ import logging
 import math
 from pathlib import Path
 
+import shapely
 from pydantic import ValidationError
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Point
+from phys2real.hardware.arm import make_arm
 from phys2real.hardware.cell import Cell, Limits, overlap_of
-from phys2real.hardware.safety import require_room_at_base
-from phys2real.objects.fr3 import comfortable_reach
+from phys2real.hardware.safety import require_room_for_links
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import GRAVITY, require_pushable
-from phys2real.perception.cell_layout import CellWorkspace
+from phys2real.perception.cell_layout import NO_RING, CellWorkspace
 from phys2real.task.settings import TaskSettings
-from phys2real.task.workspace import Workspace
+from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
 RADIUS_TOLERANCE = 0.001
 """The cell's pusher may differ in radius from the run's by this much [m]."""
@@ -57,7 +58,7 @@ def require_compatible(cell: Cell, obj: PushObject, trained: TaskSettings) -> Ce
     if not cell.pusher.shape.is_fixed:
         _require_radius(cell.pusher, trained.pusher)
     _require_limits(cell.limits, obj, trained)
-    require_room_at_base(cell.obstacles, cell.table_height)
+    require_room_for_links(cell.obstacles, cell)
     return _within_reach(cell, obj, _shared_workspace(cell.workspace, trained))
 
 
@@ -130,10 +131,14 @@ def _require_limits(limits: Limits, obj: PushObject, trained: TaskSettings) -> N
     )
 
 
-def _shared_workspace(allowed: Workspace, trained: TaskSettings) -> CellWorkspace:
+def _shared_workspace(allowed: CellWorkspace, trained: TaskSettings) -> CellWorkspace:
     expected = trained.workspace
+    if not (allowed.has_ring or expected.polygon) and trained.preset.sees_polygon_workspace:
+        return allowed
     problem = f"it needs most of {expected.describe()}, and the cell allows {allowed.describe()}. Widen [workspace]"
     try:
+        if not allowed.has_ring:
+            return CellWorkspace(**NO_RING, polygon=_shared_polygon(allowed.polygon, tuple(expected.outline())))
         shared = CellWorkspace(
             inner=max(allowed.inner, expected.inner),
             outer=min(allowed.outer, expected.outer),
@@ -159,15 +164,26 @@ def _shared_polygon(allowed: tuple[Point, ...], expected: tuple[Point, ...]) -> 
 
 def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> CellWorkspace:
     """Refuse a workspace that the arm cannot cover, both pushing and passing over the object."""
-    lowest_flange = cell.pushing_height + cell.pusher.length
-    highest_flange = cell.overhead_height(obj) + cell.pusher.length
-    inner, outer = comfortable_reach(lowest_flange, highest_flange, cell.pusher.length)
+    highest = cell.overhead_height(obj)
+    reach = make_arm(cell).reach(cell.pushing_height, highest)
+    if reach is None:
+        raise InputError(
+            f"The arm's tip cannot go from z = {cell.pushing_height:.3f} m, where it pushes, to {highest:.3f} m, over "
+            f"{obj.name}. Check table_height, or push a lower object."
+        )
+    inner, outer = reach
+    nearest, farthest = workspace.inner, workspace.outer
+    if not workspace.has_ring:
+        nearest = workspace.region.distance(shapely.Point(0, 0))
+        farthest = max(math.hypot(*corner) for corner in workspace.outline())
+    if inner <= nearest and farthest <= outer:
+        return workspace
     is_default = "outer" not in cell.workspace.model_fields_set
+    farthest_in_words = f"{math.floor(100 * min(outer, FARTHEST_REACH)) / 100:g}"
     _require(
-        inner <= workspace.inner
-        and (workspace.outer <= outer + REACH_TOLERANCE or (is_default and outer > workspace.inner + 0.2)),
+        inner <= nearest and (farthest <= outer + REACH_TOLERANCE or (is_default and outer > workspace.inner + 0.2)),
         f"with this table, pusher and object the arm reaches from {math.ceil(100 * inner) / 100:g} to "
-        f"{math.floor(100 * outer) / 100:g} m. Set workspace.inner and workspace.outer within that, in the cell file",
+        f"{farthest_in_words} m. Set workspace.inner and workspace.outer within that, in the cell file",
     )
     return workspace.model_copy(update={"outer": min(workspace.outer, math.floor(1000 * outer) / 1000)})
 

@@ -64,7 +64,7 @@ class RunCameraCalibration:
     """Asks to move the pusher through the poses of a depth camera's calibration.
 
     Each `CalibrationProgress` must get a `PolicyReply`. The final reply is the `Stop` that cut the motion short, or the
-    pickled depth frames, each with the arm's joint angles.
+    pickled depth frames, each with the arm's posture.
     """
 
 

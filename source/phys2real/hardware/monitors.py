@@ -16,7 +16,7 @@ from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.cell import Cell, Limits
-from phys2real.hardware.safety import KeepOutZone, require_room_at_base
+from phys2real.hardware.safety import KeepOutZone, require_room_for_links
 from phys2real.perception.calibration.locator import Locator, MarkerPlacement
 from phys2real.perception.observations import Disturbance
 from phys2real.perception.trackers.interface import Detection, Tracker
@@ -189,12 +189,12 @@ class SceneMonitor:
             seconds: The tick's length.
 
         Raises:
-            InputError: The arm's shoulder or elbow could hit a new obstacle.
+            InputError: A link of the arm could hit a new obstacle.
             Stop: Something has come near, or has kept moving for too long.
         """
         if cell is not self.cell:
             self._take(cell)
-            require_room_at_base(cell.obstacles, cell.table_height)
+            require_room_for_links(cell.obstacles, cell)
         self.must_wait = disturbance is not None
         if disturbance is None:
             self._waiting_for = 0.0

@@ -17,13 +17,13 @@ from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.approach import among, landing, plan_back_off
-from phys2real.hardware.arm import GUIDING_REMEDY
+from phys2real.hardware.arm import LOST_WITHOUT_FORCE
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.messages import Preflight, PreflightCheck, Readiness
 from phys2real.hardware.monitors import PoseMonitor, lies_still
 from phys2real.hardware.neighbours import Neighbour
 from phys2real.hardware.realtime import realtime_problem
-from phys2real.hardware.safety import require_room_at_base
+from phys2real.hardware.safety import require_room_for_links
 from phys2real.perception.cell_layout import DepthSettings
 from phys2real.perception.depth.client import InspectCamera
 
@@ -44,11 +44,14 @@ DOUBTFUL_DELAY = 0.15
 START_MARGIN = 0.05
 """The pusher may start this far outside the workspace [m]."""
 HIGHEST_START = 0.6
-"""The pusher's tip may start this high [m], which includes Franka's own ready pose."""
+"""The pusher's tip may start this high [m]."""
 DEEPEST_START = 0.002
 """The pusher's tip may seem to be this far inside the table [m]."""
 MAX_START_TILT = math.radians(30)
 """The pusher may start tilted this far from the vertical [rad]."""
+MAX_FIXED_TILT = math.radians(3)
+"""That of an arm that cannot turn it upright may be tilted this far [rad]."""
+GUIDING_REMEDY = "Guide or jog it to above the table, with the pusher pointing down."
 _DELAY_REMEDY = "Lower the camera's resolution or exposure, or add light."
 
 
@@ -57,7 +60,9 @@ def preflight(server: ArmServer, request: Preflight | None) -> Readiness:
 
     They also end after the camera's check if a depth camera is not calibrated yet, or has only now seen the object.
     """
-    checks = [PreflightCheck("protocol", "ok", server.driver.protocol_summary), _check_real_time(server)]
+    checks = [PreflightCheck("protocol", "ok", "the arm answers its driver"), _check_real_time(server)]
+    if not server.senses_force:
+        checks.append(PreflightCheck("force", "warning", LOST_WITHOUT_FORCE))
     try:
         return _run_checks(server, request, checks)
     except Stop as stop:
@@ -71,10 +76,10 @@ def _run_checks(server: ArmServer, request: Preflight | None, checks: list[Prefl
     looks_again = request is None or request.looks_again or not server.has_checked_arm
     if looks_again:
         server.has_checked_arm = False
+        server.driver.check_pusher()
         if server.cell.has_hand:
-            server.driver.require_closed_fingers()
             checks.append(PreflightCheck("fingers", "ok", "closed"))
-        checks.append(_check_arm(server))
+        checks.append(check_arm_at_rest(server))
         server.has_checked_arm = True
         if server.cell.has_depth_camera:
             checks.append(_check_camera(server))
@@ -109,7 +114,7 @@ def _run_checks(server: ArmServer, request: Preflight | None, checks: list[Prefl
 
     placed = {each: (server.solid(each), place) for each, place in server.poses.items()}
     plan_back_off(cell, server.table_plane, list(placed.values()), server.state.tip, server.state.rotation)
-    require_room_at_base([solid.obstacle_at(place) for solid, place in placed.values()], cell.table_height)
+    require_room_for_links([solid.obstacle_at(place) for solid, place in placed.values()], cell)
     others = [solid.envelope_at(place) for each, (solid, place) in placed.items() if each != name]
     x, y = landing(among(cell, others), obj, pose, server.state.tip, request.landing)[0].tolist()
     return replace(_found(server, checks, hidden), pose=pose, landing=(x, y), shape=server.shapes.get(name))
@@ -135,6 +140,8 @@ def _found(server: ArmServer, checks: list[PreflightCheck], hidden: frozenset[st
 def _check_real_time(server: ArmServer) -> PreflightCheck:
     if server.is_simulated:
         return PreflightCheck("real time", "ok", "not needed: the simulated cell waits for its client")
+    if not server.driver.needs_realtime:
+        return PreflightCheck("real time", "ok", "not needed by this driver")
     problem = realtime_problem()
     if problem is None:
         return PreflightCheck("real time", "ok", "kernel and permissions")
@@ -149,17 +156,18 @@ def _check_mode(server: ArmServer) -> None:
         raise server.state.fault
 
 
-def _check_arm(server: ArmServer) -> PreflightCheck:
+def check_arm_at_rest(server: ArmServer) -> PreflightCheck:
+    """Check the arm's mode, place and force, and set the tare. Raises `Stop` or `InputError` if it may not move."""
     _check_mode(server)
-    server.driver.configure_pusher()
-    resting_force = _resting_force(server)
+    server.driver.prepare(server.state)
+    resting_force = _resting_force(server) if server.senses_force else np.zeros(3)
 
     state = server.state
     cell = server.stated_cell
     x, y, z = state.tip
     force = math.hypot(*resting_force)
     height = server.tip_height
-    tilt = math.acos(np.clip(-state.robot_from_tip[2, 2], -1, 1))
+    tilt = math.acos(np.clip(-state.orientation[2, 2], -1, 1))
     # The first three comparisons are written so that a NaN fails them.
     sag = abs(resting_force[2]) / cell.arm.vertical_stiffness
     is_usual = math.hypot(*resting_force[:2]) <= GREATEST_BIAS and sag <= max(cell.clearance - LEAST_CLEARANCE, 0.001)
@@ -173,12 +181,11 @@ def _check_arm(server: ArmServer) -> PreflightCheck:
         )
     if not (cell.workspace.contains(x, y, START_MARGIN) and z <= HIGHEST_START):
         raise InputError(f"The pusher is at ({x:.2f}, {y:.2f}, {z:.2f}), away from the workspace. {GUIDING_REMEDY}")
-    if tilt > MAX_START_TILT:
+    if not tilt <= (MAX_START_TILT if server.driver.can_tilt else MAX_FIXED_TILT):
         raise InputError(f"The arm is far from its pushing posture. {GUIDING_REMEDY}")
-    server.driver.require_start_posture(state)
     server.tare = resting_force
-    detail = f"pusher at ({x:.3f}, {y:z.3f}), {100 * height:.1f} cm above the table, feeling {force:.1f} N"
-    return PreflightCheck("arm", "ok", detail)
+    detail = f"pusher at ({x:.3f}, {y:z.3f}), {100 * height:.1f} cm above the table"
+    return PreflightCheck("arm", "ok", detail + f", feeling {force:.1f} N" * server.senses_force)
 
 
 def _resting_force(server: ArmServer) -> Array:
@@ -300,7 +307,7 @@ def _check_surroundings(server: ArmServer, surveys: bool) -> list[PreflightCheck
         things = (server.camera.survey(stated) if surveys or seen is None else seen).things
         server.update_cell()
     cell = server.cell
-    require_room_at_base(cell.obstacles, cell.table_height)
+    require_room_for_links(cell.obstacles, cell)
 
     checks = []
     if cell.obstacles:

@@ -7,7 +7,7 @@ import numpy as np
 from phys2real.core.stops import Stop
 from phys2real.geometry.offsets import with_offset
 from phys2real.geometry.poses import Pose, Tolerance, within
-from phys2real.hardware.arm import CLOCK_TOLERANCE
+from phys2real.hardware.arm_control import CLOCK_TOLERANCE
 from phys2real.hardware.messages import RunTrial
 from phys2real.task.scene import nearest_goal
 

@@ -7,6 +7,7 @@ This module and `guards` have their own geometry on purpose. A safety check must
 that it guards against, so do not replace their helpers with those of `phys2real.geometry` or `phys2real.control`.
 """
 
+import itertools
 import math
 from functools import cache, lru_cache
 
@@ -17,15 +18,14 @@ from numpy.typing import ArrayLike
 from phys2real.core.errors import InputError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array, Point
-from phys2real.hardware.cell import Limits
+from phys2real.hardware.arm import sweeps_of
+from phys2real.hardware.cell import Cell, Limits
 from phys2real.objects.pusher import Pusher
 from phys2real.task.surroundings import HEIGHT_MARGIN, Layout, Obstacle, reaches_forearm
 from phys2real.task.workspace import Workspace
 
 KEEP_OUT_MARGIN = 0.003
 """The pusher, and the wrist beside a tall obstacle, is commanded no nearer to an obstacle than this [m]."""
-SWEPT_BY_ARM = (("shoulder", 0.13, 0.15), ("elbow", 0.3, 0.28))
-"""Wherever the pusher is, each of these parts may swing above this z, within this distance of the base's axis [m]."""
 MAX_LEAD = 0.006
 """Up to this much of the pusher's lag behind its set point is added to each step [m]."""
 
@@ -66,16 +66,16 @@ def forbidden_zone(obstacle: Obstacle, pusher: Pusher) -> shapely.Polygon:
     return shapely.multipoints(np.vstack([corners, far_behind])).convex_hull
 
 
-def require_room_at_base(obstacles: Layout, table_height: float) -> None:
-    """Refuse an obstacle that the shoulder or the elbow could swing into. `table_height` is the table's z [m]."""
-    for obstacle in obstacles:
-        outline = shapely.Polygon(obstacle.polygon)
-        for part, lowest, reach in SWEPT_BY_ARM:
-            if table_height + obstacle.top > lowest and outline.distance(shapely.Point(0, 0)) < reach:
-                raise InputError(
-                    f"The arm's {part} could hit the obstacle at {place_of(obstacle)}. Keep what is over "
-                    f"{100 * (lowest - table_height):.0f} cm high at least {100 * reach:.0f} cm from the base's axis."
-                )
+def require_room_for_links(obstacles: Layout, cell: Cell) -> None:
+    """Refuse an obstacle that a link of the cell's arm could swing into."""
+    for (part, lowest, radius), obstacle in itertools.product(sweeps_of(cell) if obstacles else (), obstacles):
+        is_within = shapely.Polygon(obstacle.polygon).distance(shapely.Point(0, 0)) < radius
+        if is_within and cell.table_height + obstacle.top > lowest:
+            where = f"at least {100 * radius:.0f} cm from the base's axis" if radius < math.inf else "out of the cell"
+            raise InputError(
+                f"The arm's {part} could hit the obstacle at {place_of(obstacle)}. Keep what is over "
+                f"{100 * (lowest - cell.table_height):.0f} cm high {where}."
+            )
 
 
 def place_of(obstacle: Obstacle) -> str:

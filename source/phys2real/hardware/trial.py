@@ -17,7 +17,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose, pose_error
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import Leg, among, plan_approach, plan_back_off
-from phys2real.hardware.arm import CLOCK_TOLERANCE, TICK, ArmControl, TipCommand
+from phys2real.hardware.arm_control import CLOCK_TOLERANCE, TICK, ArmControl, TipCommand
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.guards import Guard, OutlineDistance, Tick, trial_guards
 from phys2real.hardware.messages import PolicyLink, RunTrial, TrialStatus

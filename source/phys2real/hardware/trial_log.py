@@ -6,7 +6,7 @@ from contextlib import suppress
 from phys2real.core.logs.writing import PushLogWriter
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array, Point
-from phys2real.hardware.arm import CLOCK_TOLERANCE
+from phys2real.hardware.arm_control import CLOCK_TOLERANCE
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.messages import PolicyReply, RunTrial
 from phys2real.hardware.progress import GoalProgress
@@ -85,13 +85,14 @@ class TrialLog:
         row: dict[str, float | str] = {
             "t": round(state.time - self._began, 3),
             "episode": self._request.number,
-            "force": math.hypot(*state.force),
             "pose_age": state.time - poses.seen_at,
             "stop": stop,
             **self._step_columns,
         }
         row["pusher_x"], row["pusher_y"], row["pusher_z"] = state.tip.tolist()
-        row["force_x"], row["force_y"] = state.force[:2].tolist()
+        if self._server.senses_force:
+            row["force"] = math.hypot(*state.force)
+            row["force_x"], row["force_y"] = state.force[:2].tolist()
         row["command_x"], row["command_y"] = command[:2].tolist()
         row["goal_x"], row["goal_y"], row["goal_yaw"] = self._progress.goal_for(poses.pose)
         if poses.confidence is not None:

@@ -23,7 +23,7 @@ from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import DEBUG
 from phys2real.core.stops import Stop
 
-TICK_CALLS = frozenset({"read", "command", "is_in_control"})
+TICK_CALLS = frozenset({"read", "command", "is_in_control", "body"})
 """What the safety loop calls at every tick."""
 TICK_CALL_SECONDS = 2.0
 OTHER_CALL_SECONDS = 8.0
@@ -131,14 +131,16 @@ def _failure(name: str, error: BaseException) -> Stop:
 
 
 class WatchedDriver:
-    """Stands in for the driver that `connect` returns, and puts every use of it under the `watchdog`."""
+    """Stands in for the driver that `make` returns, and puts every use of it under the `watchdog`."""
 
-    def __init__(self, connect: Callable[[], object], watchdog: Watchdog) -> None:
+    def __init__(self, make: Callable[[], object], watchdog: Watchdog) -> None:
         self._watchdog = watchdog
-        self._driver = watchdog.call("connecting", connect, CONNECTING_SECONDS)
+        self._driver = watchdog.call("its factory", make, CONNECTING_SECONDS)
 
     def __getattr__(self, name: str) -> Any:
         seconds = TICK_CALL_SECONDS if name in TICK_CALLS else OTHER_CALL_SECONDS
+        if name == "connect":
+            seconds = CONNECTING_SECONDS
         member = self._watchdog.call(name, partial(getattr, self._driver, name), seconds)  # it may be a property
         if not callable(member):
             return member

@@ -8,10 +8,9 @@ import shapely
 from phys2real.core.errors import InputError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import polar
 from phys2real.geometry.transforms import UPRIGHT
-from phys2real.hardware.approach import EDGE_MARGIN, Leg, Waypoint, plan_back_off, plan_leg, travel_height
-from phys2real.hardware.arm import ArmControl, TipCommand
+from phys2real.hardware.approach import Leg, Waypoint, plan_back_off, plan_leg, travel_height
+from phys2real.hardware.arm_control import ArmControl, TipCommand
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
 from phys2real.hardware.messages import PolicyLink, Withdraw, WithdrawalStatus
@@ -38,14 +37,13 @@ def plan_withdrawal(cell: Cell, start: TipCommand, top: float, targets: Array, v
         viewpoint: (3,): the camera's position, if it is known [m].
     """
     tip, rotation = start
-    limits = cell.limits.speed, cell.limits.acceleration
     height = max(tip[2], cell.table_height + top + OVERHEAD_CLEARANCE)
     spot, height = _place_aside(cell, np.append(tip[:2], height), targets, viewpoint)
     here = Waypoint.above(tip[:2], tip[2])
     lifted = here._replace(height=height)
-    legs = [plan_leg("lifting", here, lifted, rotation, rotation, *limits)] if height > tip[2] + 0.002 else []
+    legs = [plan_leg("lifting", here, lifted, rotation, rotation, cell)] if height > tip[2] + 0.002 else []
     if spot is not None:
-        legs.append(plan_leg("moving aside", lifted, Waypoint.above(spot, height), rotation, UPRIGHT, *limits))
+        legs.append(plan_leg("moving aside", lifted, Waypoint.above(spot, height), rotation, UPRIGHT, cell))
     return legs
 
 
@@ -54,9 +52,8 @@ def _place_aside(cell: Cell, lifted: Array, targets: Array, viewpoint: Array | N
     if not len(targets):
         return None, lifted[2]
     workspace = cell.workspace
-    reaches = np.linspace(workspace.inner + EDGE_MARGIN, workspace.outer - EDGE_MARGIN, _REACHES)
-    bearings = 0.9 * np.linspace(-workspace.half_angle, workspace.half_angle, _BEARINGS)
-    grid = polar(*(each.ravel() for each in np.meshgrid(reaches, bearings)))
+    shares = np.meshgrid(np.linspace(0.03, 0.97, _REACHES), np.linspace(-0.9, 0.9, _BEARINGS))
+    grid = workspace.spread(*(each.ravel() for each in shares))
     spots = np.vstack([lifted[:2], grid[shapely.contains_xy(workspace.region, grid)]])
     tips = np.column_stack([spots, np.full(len(spots), lifted[2])])
     clearance = np.minimum(sight_clearance(tips, cell.pusher, targets, viewpoint).min(axis=1), CLEAR_VIEW)

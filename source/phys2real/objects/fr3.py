@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from phys2real.geometry.arrays import AnyArray, as_array, library
+from phys2real.geometry.boxes import Box, posture_of
+from phys2real.geometry.transforms import transform
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
 FLANGE_OFFSET = 0.107
@@ -88,6 +90,18 @@ LINKS = (
     Link(1.81704, (0.059713, -0.041029, -0.010169), (5.4123e-3, 6.1935e-3, 1.4219e-3, 1.4058e-2, -1.314e-3, 1.6081e-2)),
     Link(0.62714, (0.004523, 0.008626, -0.016163), (2.1092e-4, -2.4333e-5, 4.5645e-5, 1.7719e-4, 8.7441e-5, 5.9932e-5)),
 )
+LINK_BOXES = (
+    ((-0.153, -0.094, 0.0), (0.070, 0.094, 0.140)),
+    ((-0.055, -0.130, -0.192), (0.055, 0.055, 0.055)),
+    ((-0.055, -0.194, -0.055), (0.056, 0.056, 0.129)),
+    ((-0.056, -0.055, -0.123), (0.138, 0.112, 0.054)),
+    ((-0.138, -0.055, -0.055), (0.055, 0.124, 0.110)),
+    ((-0.055, -0.054, -0.259), (0.055, 0.132, 0.052)),
+    ((-0.048, -0.051, -0.046), (0.132, 0.081, 0.056)),
+    ((-0.044, -0.044, 0.045), (0.081, 0.081, FLANGE_OFFSET)),
+)
+"""The lower and upper corner of each link's bounding box in the link's frame [m], from franka_description's meshes."""
+_BOX_CENTRES, _BOX_SIZES = np.mean(LINK_BOXES, axis=1), np.ptp(LINK_BOXES, axis=1)
 
 
 def comfortable_reach(lowest: float, highest: float, length: float = _USUAL_LENGTH) -> tuple[float, float]:
@@ -129,6 +143,19 @@ def link_poses(joint_angles: ArrayLike) -> NDArray[np.float64]:
     poses[:, :3, :3] = data.xmat.reshape(-1, 3, 3)
     poses[:, :3, 3] = data.xpos
     return poses
+
+
+def link_boxes(joint_angles: ArrayLike) -> list[Box]:
+    """The bounding boxes of links 0 to 7 in the base frame, at these joint angles (7,) [rad]."""
+    poses = link_poses(joint_angles)
+    centres = (poses[:, :3, :3] @ _BOX_CENTRES[..., None])[..., 0] + poses[:, :3, 3]
+    return list(map(Box, centres, _BOX_SIZES, poses[:, :3, :3]))
+
+
+def fr3_posture(joint_angles: ArrayLike, length: float) -> NDArray[np.float64]:
+    """The posture, as `posture_of` gives it, at these joint angles (7,) and with a pusher of this length [m]."""
+    robot_from_tip = link_poses(joint_angles)[-1] @ transform((0.0, 0.0, FLANGE_OFFSET + length))
+    return posture_of(robot_from_tip, link_boxes(joint_angles))
 
 
 def smallest_singular_value(joint_angles: ArrayLike, length: float) -> float:

@@ -7,6 +7,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, Literal, get_args
 
+import numpy as np
+from numpy.typing import ArrayLike
 from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, field_validator, model_validator
 
 from phys2real.core.errors import InputError
@@ -14,6 +16,8 @@ from phys2real.core.files import Record
 from phys2real.core.migrations import rod_as_pusher
 from phys2real.core.plugins import is_import_path
 from phys2real.core.text import listed
+from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import polar
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 from phys2real.task.surroundings import Obstacles, TablePolygon
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
@@ -22,6 +26,8 @@ MAX_PUSHER_RADIUS = 0.05
 """No cell has a wider pusher than this [m]."""
 CAMERA_CLEARANCE = 0.006
 """The tip's clearance with a depth camera, unless the cell states one [m]. A table's plane from depth is less exact."""
+NO_RING = {"inner": 0.001, "outer": FARTHEST_REACH, "half_angle": 1.57}
+"""A ring that holds all that lies in front of the base, as far as any arm reaches."""
 
 type Port = Annotated[int, Field(ge=1, le=65535)]
 type Side = Annotated[int, Field(ge=1, le=16384)]
@@ -51,11 +57,30 @@ type MountedPusher = Annotated[Pusher, BeforeValidator(_require_stated_size), Af
 
 
 class CellWorkspace(Workspace):
-    """A workspace whose defaults keep a real arm's joints away from their limits."""
+    """A workspace whose defaults keep a Franka's joints away from their limits. With `NO_RING`, it is its polygon."""
 
     inner: float = Field(0.33, gt=0, le=FARTHEST_REACH)
     outer: float = Field(0.76, gt=0, le=FARTHEST_REACH)
     half_angle: float = Field(1.2217, gt=0, lt=math.pi / 2)
+
+    @property
+    def has_ring(self) -> bool:
+        """Whether a ring around the base bounds it."""
+        return not (self.polygon and self.bounds == tuple(NO_RING.values()))
+
+    def describe(self) -> str:
+        return super().describe() if self.has_ring else self._describe_polygon()
+
+    def spread(self, depth: ArrayLike, side: ArrayLike) -> Array:
+        """Points (..., 2) by their place in the ring, or else in the polygon's bounding box.
+
+        `depth` runs from 0 at the near edge to 1 at the far one, and `side` from -1 on the right to 1 on the left.
+        """
+        depth, side = np.broadcast_arrays(depth, side)
+        if self.has_ring:
+            return polar(self.inner + depth * (self.outer - self.inner), side * self.half_angle)
+        near, right, far, left = self.region.bounds
+        return np.stack([near + depth * (far - near), (left + right + side * (left - right)) / 2], axis=-1)
 
 
 class MarkerSettings(Record):

@@ -26,7 +26,7 @@ def arm():
     observer = DepthPipeline(studio.camera, REGION, {"hammer": WantedObject()})
     hammer = Placed(RenderedBody(require_mesh(find_object("hammer")), (1, 1, 1)), planar_transform((0.55, 0.1, 0.3), 0))
     for _ in range(4):
-        observer.process(studio.capture(hammer).frame, studio.joints())
+        observer.process(studio.capture(hammer).frame, studio.posture())
     observer.look()
     seen_object = partial(observer.seen_object, "hammer")
     return SimpleNamespace(preflight=lambda period: Readiness([]), seen_object=seen_object, use_object=id)

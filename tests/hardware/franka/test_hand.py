@@ -129,7 +129,7 @@ def test_the_examples_hand_works_in_place_of_its_rod_and_is_stored_whole(read, t
     blocks = [
         block for block in EXAMPLE_CELL.read_text().split("\n\n") if not block.startswith(("[pusher]", "[payload]"))
     ]
-    cell = read("\n\n".join(re.sub("(?m)^# ", "", block) if "[pusher]" in block else block for block in blocks))
+    cell = read("\n\n".join(re.sub("(?m)^# ", "", block) if '"hand"' in block else block for block in blocks))
     assert cell == read(HAND_FILE.replace("hand", "Hand")) == HAND_CELL
     assert (cell.payload.mass, cell.payload.com) == (IN_DESK.ee_mass, IN_DESK.ee_com)
     write_record(tmp_path / "cell.json", cell)

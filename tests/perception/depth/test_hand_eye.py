@@ -15,14 +15,14 @@ from hypothesis.extra.numpy import arrays
 from scipy.spatial.transform import Rotation
 
 from phys2real import DepthFrame, InputError, Phys2RealError
+from phys2real.geometry.boxes import tip_in
 from phys2real.geometry.transforms import UPRIGHT, transform
 from phys2real.hardware.arm_calibration import HEIGHTS, LEAN, plan_calibration_poses
 from phys2real.hardware.simulated_cell.client import DEFAULT_CELL, example_cell
 from phys2real.hardware.simulated_cell.rendering import NOISE, DepthRenderer, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
-from phys2real.objects.fr3 import pushing_posture
+from phys2real.objects.fr3 import fr3_posture, pushing_posture
 from phys2real.objects.pusher import SHAPES, Pusher
-from phys2real.perception.depth.arm import tip_pose
 from phys2real.perception.depth.hand_eye import PusherPoints, fit_camera
 from phys2real.perception.depth.plane import find_table
 from phys2real.perception.frames import median_frame
@@ -68,9 +68,9 @@ def test_a_camera_that_was_bumped_by_a_centimetre_in_any_direction_is_caught(stu
     frame = still(renderer, studio.arm, joints, frames=2)
     if any(bump):
         with pytest.raises(InputError, match="calibrate"):
-            studio.camera.check(frame, joints)
+            studio.camera.check(frame, studio.posture((0.45, 0.0)))
     else:
-        assert "sees the pusher 0." in studio.camera.check(frame, joints)
+        assert "sees the pusher 0." in studio.camera.check(frame, studio.posture((0.45, 0.0)))
 
 
 @pytest.mark.parametrize("bump", [(0, 0, 0), (0.01, 0, 0), (0, -0.01, 0)])
@@ -78,14 +78,14 @@ def test_the_hand_shows_a_bump_as_a_rod_does(bump):
     studio = Studio(robot_from_camera=transform(bump) @ ROBOT_FROM_CAMERA, pusher=Pusher(kind="hand"))
     joints = studio.joints((0.45, 0.0))
     with pytest.raises(InputError, match="calibrate") if any(bump) else nullcontext():
-        assert studio.camera.check(still(studio.renderer, studio.arm, joints, frames=2), joints)
+        assert studio.camera.check(still(studio.renderer, studio.arm, joints, frames=2), studio.posture((0.45, 0.0)))
 
 
 @pytest.mark.parametrize("scale", [0.001, 0.5, 2.0, 1000.0])
 def test_depth_in_another_unit_is_named(studio, scale):
     frame = studio.capture().frame
     with pytest.raises(InputError, match="wrong unit"):
-        studio.camera.check(replace(frame, depth=frame.depth * scale), studio.joints())
+        studio.camera.check(replace(frame, depth=frame.depth * scale), studio.posture())
 
 
 def shown_postures():
@@ -101,7 +101,8 @@ def test_a_camera_at_another_place_over_a_sloping_table_is_calibrated(kind):
     table = TablePlane(0.006, (0.012, -0.01))
     renderer = DepthRenderer(camera, table, 2)
     arm = Studio(pusher=pusher).arm
-    fit = fit_camera([(still(renderer, arm, joints), joints) for joints in shown_postures()], example_cell(pusher))
+    stills = [(still(renderer, arm, joints), fr3_posture(joints, pusher.length)) for joints in shown_postures()]
+    fit = fit_camera(stills, example_cell(pusher))
     error = np.linalg.inv(camera) @ fit.robot_from_camera
     assert np.linalg.norm(error[:3, 3]) < 0.002 and Rotation.from_matrix(error[:3, :3]).magnitude() < math.radians(0.3)
     assert fit.table_plane.height == pytest.approx(table.height, abs=0.0015)
@@ -115,7 +116,7 @@ def test_a_level_camera_sees_a_disc_by_its_thin_shank(monkeypatch):
     camera = transform((1.25, 0.0, 0.06), Rotation.from_euler("ZX", (90, -90), degrees=True))
     joints = pushing_posture(np.array([0.6, 0.0]), 0.17)
     frame = still(DepthRenderer(camera, TablePlane(0.0), 2), Studio(pusher=pusher).arm, joints)
-    offset = PusherPoints(frame, pusher, tip_pose(joints, pusher), camera).offset(camera)
+    offset = PusherPoints(frame, pusher, tip_in(fr3_posture(joints, pusher.length)), camera).offset(camera)
     assert offset == pytest.approx((0.0, 0.0), abs=0.003)
 
 
@@ -126,7 +127,10 @@ def test_a_level_camera_before_a_wall_is_calibrated_on_the_table(studio):
         RenderedBody(trimesh.creation.box(bounds=[(-0.32, -2, -1), (-0.3, 2, 2)]), (0.8, 0.8, 0.8)), np.eye(4)
     )
     stills = [
-        (median_frame([renderer.render([*studio.arm.at(joints), wall], 0.0) for _ in range(2)]), joints)
+        (
+            median_frame([renderer.render([*studio.arm.at(joints), wall], 0.0) for _ in range(2)]),
+            fr3_posture(joints, 0.12),
+        )
         for joints in shown_postures()
     ]
     fit = fit_camera(stills, DEFAULT_CELL)
@@ -137,7 +141,7 @@ def test_a_level_camera_before_a_wall_is_calibrated_on_the_table(studio):
 def test_a_camera_that_does_not_see_the_rod_is_not_calibrated(studio):
     frame = studio.renderer.render([], 0.0)
     with pytest.raises(Phys2RealError, match=r"saw the pusher at 0 of its 6 poses.*Nothing was saved"):
-        fit_camera([(frame, joints) for joints in shown_postures()], DEFAULT_CELL)
+        fit_camera([(frame, fr3_posture(joints, 0.12)) for joints in shown_postures()], DEFAULT_CELL)
 
 
 @pytest.mark.parametrize("tip", [(0.36, 0.1, 0.001), (0.7, -0.2, 0.4)])

@@ -59,7 +59,7 @@ class Surveyed:
         self.found = self.pipeline.survey(cell)
 
     def show(self, *more, rod=ROD):
-        self.pipeline.process(self.studio.capture(*self.things, *more, rod=rod).frame, self.studio.joints(rod))
+        self.pipeline.process(self.studio.capture(*self.things, *more, rod=rod).frame, self.studio.posture(rod))
         return self.pipeline.disturbance
 
     def settle(self, *more, rod=ROD):

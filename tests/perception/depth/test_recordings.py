@@ -22,6 +22,7 @@ from phys2real import DepthFrame, InputError, track
 from phys2real.commands.main import main
 from phys2real.geometry.raycasting import RayCaster
 from phys2real.geometry.transforms import transform
+from phys2real.objects.fr3 import fr3_posture
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.recordings import ArmInFrame, BopWriter, FrameFolder, read_camera_matrix
 from phys2real.perception.depth.replay import RecordingTracker
@@ -29,7 +30,7 @@ from phys2real.perception.depth.replay import RecordingTracker
 MATRIX = [300.5, 0, 160.25, 0, 301.5, 119.75, 0, 0, 1]
 BLANK = DepthFrame(np.zeros((240, 320), np.float32), (300.5, 301.5, 160.25, 119.75), 0.0)
 STAMPS = ["1581120424100262102", "1581120424148532296", "1581120424213125141"]
-ARM = ArmInFrame(np.eye(4), np.zeros(7), Pusher())
+ARM = ArmInFrame(np.eye(4), fr3_posture(np.zeros(7), 0.12), Pusher())
 
 
 def box(lower, upper):
@@ -273,6 +274,7 @@ def test_a_write_that_fails_halfway_leaves_every_image_listed(monkeypatch):
 KILLED_WHILE_RECORDING = """
 import os, pathlib, signal
 import numpy as np
+from phys2real.objects.fr3 import fr3_posture
 from phys2real.objects.pusher import Pusher
 from phys2real import DepthFrame
 from phys2real.perception.depth import recordings
@@ -288,7 +290,7 @@ recordings.write_whole = write_or_die
 writer = recordings.BopWriter(pathlib.Path("frames-001"))
 for number in range(20):
     picture = DepthFrame(np.ones((16, 16), np.float32), (20, 20, 8, 8), number, np.ones((16, 16, 3), np.uint8))
-    writer.add(picture, recordings.ArmInFrame(np.eye(4), np.zeros(7), Pusher()))
+    writer.add(picture, recordings.ArmInFrame(np.eye(4), fr3_posture(np.zeros(7), 0.12), Pusher()))
 writer.close()
 """
 

@@ -25,7 +25,7 @@ def look(studio):
     def pipeline_of(*things, surface=None, point=None, rod=(0.4, -0.3)):
         pipeline = DepthPipeline(studio.camera, REGION, {"it": WantedObject(surface, point)})
         for _ in range(STILL_FRAMES):
-            pipeline.process(studio.capture(*things, rod=rod).frame, studio.joints(rod))
+            pipeline.process(studio.capture(*things, rod=rod).frame, studio.posture(rod))
         if problem := pipeline.look()["it"].problem:
             raise InputError(problem)
         return pipeline
@@ -40,9 +40,9 @@ def mean_gap(outline, true_outline):
 
 def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid(studio, thing, look, tblock, tmp_path):
     pipeline = look(thing("tblock", START))
-    joints = studio.joints()
+    posture = studio.posture()
     own_frame = motion_between(
-        np.array(START), pipeline.process(studio.capture(thing("tblock", START)).frame, joints)["it"].estimate.pose[:3]
+        np.array(START), pipeline.process(studio.capture(thing("tblock", START)).frame, posture)["it"].estimate.pose[:3]
     )
     true_outline = to_base_frame(tblock.outline, motion_between(own_frame, np.zeros(3)))
     first = pipeline.seen_object("it").surface
@@ -50,7 +50,7 @@ def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid
 
     for step in range(1, 40):
         pose = np.array([*START[:2], START[2] + 0.08 * step])
-        followed = pipeline.process(studio.capture(thing("tblock", pose)).frame, joints)
+        followed = pipeline.process(studio.capture(thing("tblock", pose)).frame, posture)
         assert np.abs(motion_between(moved(pose, own_frame), followed["it"].estimate.pose[:3])).max() < 0.03
         pipeline.seen_object("it")  # waits for the refining
     seen = pipeline.seen_object("it")
@@ -65,7 +65,7 @@ def test_the_outline_improves_as_the_object_turns_and_what_is_unseen_stays_solid
     assert load_object(tmp_path) == obj
     assert mesh.volume == pytest.approx(shapely.Polygon(tblock.outline).area * tblock.height, rel=0.15)
     later = look(thing("tblock", (0.6, 0.0, -1.0)), surface=SurfaceModel.of_mesh(mesh, obj.outline))
-    found = later.process(studio.capture(thing("tblock", (0.6, 0.0, -1.0))).frame, joints)["it"].estimate.pose
+    found = later.process(studio.capture(thing("tblock", (0.6, 0.0, -1.0))).frame, posture)["it"].estimate.pose
     assert np.abs(motion_between(moved(np.array([0.6, 0.0, -1.0]), own_frame), found[:3]))[:2].max() < 0.004
 
 

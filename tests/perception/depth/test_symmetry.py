@@ -106,9 +106,9 @@ def test_the_live_tracker_keeps_the_yaw_from_one_trial_to_the_next():
         frame = studio.renderer.render([lying(scan, HERE, 0.3 + trial * math.tau / 3)], float(trial))
         pipeline.pause()
         for _ in range(STILL_FRAMES):
-            pipeline.process(frame, studio.joints())
+            pipeline.process(frame, studio.posture())
         pipeline.look()
-        yaws.append(pipeline.process(frame, studio.joints())["toy"].estimate.pose[2])
+        yaws.append(pipeline.process(frame, studio.posture())["toy"].estimate.pose[2])
     assert max(degrees_between(yaw, yaws[0]) for yaw in yaws) < 5
 
 

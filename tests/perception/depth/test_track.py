@@ -41,7 +41,7 @@ def recorded(frames, studio, tmp_path_factory):
     folder = tmp_path_factory.mktemp("recorded") / "scene"
     writer = BopWriter(folder)
     for frame in frames:
-        writer.add(frame, ArmInFrame(ROBOT_FROM_CAMERA, studio.joints(ROD), studio.pusher))
+        writer.add(frame, ArmInFrame(ROBOT_FROM_CAMERA, studio.posture(ROD), studio.pusher))
     assert writer.close() is None
     return folder
 

@@ -1,10 +1,9 @@
-"""The `ArmDriver` of a Franka FR3 or Panda, through franky. It has not yet run on a physical arm.
+"""The connection to a Franka FR3 or Panda, through franky. It has not yet run on a physical arm.
 
 franky's impedance controller runs at 1 kHz in a C++ thread, and never needs Python. The Hand's fingers are only read,
 never moved, and they are not watched during a trial.
 """
 
-import math
 import re
 import socket
 import sys
@@ -19,8 +18,8 @@ from scipy.spatial.transform import Rotation
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.transforms import UPRIGHT, nearest_rigid, transform
-from phys2real.hardware.arm import GUIDING_REMEDY, ArmState
+from phys2real.geometry.transforms import nearest_rigid, transform
+from phys2real.hardware.arm import ArmState
 from phys2real.hardware.cell import PAYLOAD_TOLERANCE, Cell
 from phys2real.hardware.realtime import on_control_core, without_realtime_priority
 from phys2real.objects.fr3 import BLIND_SINGULAR_VALUE, pushing_posture, smallest_singular_value
@@ -32,10 +31,6 @@ HAND_PORT = 1338
 """The TCP port on which the arm's controller serves the Hand."""
 MAX_FINGER_OPENING = 0.002
 """Fingers that are up to this far apart count as closed [m]."""
-MAX_START_TWIST = math.radians(100)
-"""The pusher may start turned this far from `UPRIGHT`, about any axis [rad]."""
-MAX_START_ROLL = 0.6
-"""Joints 3 and 5, which are at zero in the pushing posture, may start this far from zero [rad]."""
 ELBOW_STIFFNESS = (0.0, 0.0, 20.0, 0.0, 0.0, 0.0, 0.0)
 """The posture task's gain on each joint [N m/rad]. It acts on joint 3 alone, which keeps the elbow up."""
 MAX_ELBOW_TORQUE = 4.0
@@ -152,8 +147,6 @@ class FrankaDriver:
             simulated cell waits for its client, and needs neither.
     """
 
-    protocol_summary = "the arm and this build of franky agree"
-
     def __init__(self, host: str, cell: Cell, use_control_core: bool) -> None:
         self._host = host
         self._cell = cell
@@ -162,6 +155,7 @@ class FrankaDriver:
         self.is_connected = True
         self._flange_from_tip = transform((0.0, 0.0, cell.pusher.length))
         self._controller: franky.CartesianImpedanceTrackingMotion | None = None
+        self._is_relaxing = False
         self._has_estimated_force = False
         with _stopping_on_failure():
             state = self._robot.state
@@ -191,14 +185,6 @@ class FrankaDriver:
         if not opening <= MAX_FINGER_OPENING:
             raise InputError(f"The Hand's fingers are {1000 * opening:.0f} mm apart. Close them on nothing, in Desk.")
 
-    def require_start_posture(self, state: ArmState) -> None:
-        """Refuse an elbow or a forearm that is rolled sideways, and a flange that is turned far about its axis."""
-        _, _, upper_arm_roll, _, forearm_roll, _, _ = state.joints
-        if max(abs(upper_arm_roll), abs(forearm_roll)) > MAX_START_ROLL:
-            raise InputError(f"The arm is far from its pushing posture. {GUIDING_REMEDY}")
-        if (state.rotation * UPRIGHT.inv()).magnitude() > MAX_START_TWIST:
-            raise InputError("The flange is turned away. Turn joint 7 by hand to near the middle of its range.")
-
     def configure_pusher(self) -> None:
         """Until `close`, set the payload and make the pusher's tip the end effector. An arm with a fault refuses both.
 
@@ -222,12 +208,19 @@ class FrankaDriver:
         # Via the flange, so that it holds before `configure_pusher`, which an arm refuses while it is being guided.
         robot_from_tip = (state.O_T_EE * state.F_T_EE.inverse).matrix @ self._flange_from_tip
         fault = self._fault(state) or self._singularity_fault(state)
-        return ArmState(state.time.to_sec(), robot_from_tip, state.O_F_ext_hat_K[:3], state.q, fault)
+        return ArmState(
+            tip=robot_from_tip[:3, 3],
+            time=state.time.to_sec(),
+            orientation=robot_from_tip[:3, :3],
+            force=state.O_F_ext_hat_K[:3],
+            joints=state.q,
+            fault=fault,
+        )
 
     @property
     def is_in_control(self) -> bool:
         """Whether the arm is following our commands."""
-        return bool(self._robot.is_in_control)
+        return self.is_connected and bool(self._robot.is_in_control)
 
     def start(self) -> None:
         """Take control, holding the present pose."""
@@ -263,17 +256,17 @@ class FrankaDriver:
         pose = franky.Affine(tip, rotation.as_quat())
         self._controller.set_reference(franky.CartesianReference(target=pose, target_twist=franky.Twist(velocity)))
 
-    def relax(self) -> bool:
-        """Begin to fade the controller into damping, and say if that began. Control ends once the arm is at rest."""
+    def relax(self) -> None:
+        """Begin to fade the controller into damping, unless that has begun. Control ends once the arm is at rest."""
         with suppress(*_FAILURES):  # `finish` reports it
-            if self._robot.is_in_control:
+            if self._robot.is_in_control and not self._is_relaxing:
                 self._robot.move(franky.TorqueStopMotion(ramp_duration=0.1), asynchronous=True)
-                return True
-        return False
+                self._is_relaxing = True
 
     def finish(self) -> Stop | None:
         """Wait for control to end, and return the arm's own reason if it ended it."""
         self._controller = None
+        self._is_relaxing = False
         try:
             with _stopping_on_failure():
                 self._robot.join_motion()
@@ -299,6 +292,7 @@ class FrankaDriver:
                     self._robot.recover_from_errors()
                 self._set_end_effector(self._own_end_effector)
                 self._robot.set_load(*self._own_load)
+                self._is_configured = False
 
     def _set_end_effector(self, matrix: Array) -> None:
         self._robot.set_ee(matrix.ravel(order="F").tolist())

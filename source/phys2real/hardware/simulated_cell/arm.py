@@ -1,8 +1,9 @@
 """`SimulatedArm`: what stands in for an arm and its controller in the simulated cell."""
 
 import os
+import socket
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from phys2real.core import plugins
@@ -31,6 +32,8 @@ class SimulatedArm(Protocol):
     """The arm in its base frame. The pusher is fitted along the z of its body "flange", which must point down."""
     faults: Collection[str] = ()
     """Which of "force", "reflex" and "button" it can have. "force" needs a driver that senses force."""
+    sockets: Sequence[socket.socket] = ()
+    """Those on which the driver makes requests. While no time passes, `stand_still` is called as soon as one comes."""
     is_controlled: bool = False
     """Whether the arm is following a driver. It must come to agree with the driver's `is_in_control`."""
 
@@ -46,9 +49,8 @@ class SimulatedArm(Protocol):
     def control(self) -> None:
         """Take the driver's commands, and set the actuators for the next step."""
 
-    @abstractmethod
     def report(self, force: Array) -> None:
-        """Send the arm's state to the driver. `force` (3,) is the true force on the pusher, in the base frame [N]."""
+        """Send a state to a driver that does not ask. `force` (3,) is the pusher's, in the base frame [N]."""
 
     def stand_still(self, force: Array) -> None:
         """Serve the driver once, while no time passes."""

@@ -215,13 +215,14 @@ def serve(requests: Connection, ticks: Connection) -> None:
             timeout = SLOW_IDLE_SECONDS
         else:
             timeout = IDLE_SECONDS
-        ready, _, _ = select.select(list(handlers), [], [], timeout)
+        ready, _, _ = select.select([*handlers, *simulation.arm.sockets], [], [], timeout)
         idle_rounds = 0 if ready else idle_rounds + 1
-        if not ready and timeout:
+        asking = [pipe for pipe in handlers if pipe in ready]
+        if not asking and timeout:
             simulation.stand_still()
-        elif not ready:
+        elif not asking:
             simulation.step()
-        for pipe in ready:
+        for pipe in asking:
             try:
                 handlers[pipe](simulation, pipe)
             except (EOFError, OSError):

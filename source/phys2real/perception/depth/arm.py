@@ -1,4 +1,4 @@
-"""The robot self-filter: convex volumes around the FR3's links and its pusher, whose points are masked out."""
+"""The robot self-filter: convex volumes around an arm's links and its pusher, whose points are masked out."""
 
 import itertools
 import math
@@ -9,21 +9,10 @@ import trimesh
 from numpy.typing import NDArray
 
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.transforms import transform, transform_points
-from phys2real.objects.fr3 import FLANGE_OFFSET, link_poses
+from phys2real.geometry.boxes import tip_in
+from phys2real.geometry.transforms import transform_points
 from phys2real.objects.pusher import Pusher
 
-LINK_BOXES = (
-    ((-0.153, -0.094, 0.0), (0.070, 0.094, 0.140)),
-    ((-0.055, -0.130, -0.192), (0.055, 0.055, 0.055)),
-    ((-0.055, -0.194, -0.055), (0.056, 0.056, 0.129)),
-    ((-0.056, -0.055, -0.123), (0.138, 0.112, 0.054)),
-    ((-0.138, -0.055, -0.055), (0.055, 0.124, 0.110)),
-    ((-0.055, -0.054, -0.259), (0.055, 0.132, 0.052)),
-    ((-0.048, -0.051, -0.046), (0.132, 0.081, 0.056)),
-    ((-0.044, -0.044, 0.045), (0.081, 0.081, FLANGE_OFFSET)),
-)
-"""The lower and upper corner of each link's bounding box in the link's frame [m], from franka_description's meshes."""
 LINK_MARGIN = 0.012
 PUSHER_MARGIN = 0.005
 """Points within these margins of a link, or of the pusher, belong to the arm [m]. The pusher's is small because it
@@ -31,6 +20,7 @@ touches the object."""
 LOOSE_LINK_MARGIN = 0.04
 LOOSE_PUSHER_MARGIN = 0.009
 """The wider margins that obstacle detection uses, since the arm may carry cables and a mount [m]."""
+_CUBE = np.array(list(itertools.product((-1.0, 1.0), repeat=3)))
 
 
 class ConvexSolid(NamedTuple):
@@ -65,35 +55,32 @@ def convex_solid(corners: Array, margin: float) -> ConvexSolid:
     return ConvexSolid(planes, centre, float(np.linalg.norm(corners - centre, axis=1).max()) + 2 * margin, corners)
 
 
-def tip_pose(joints: Array, pusher: Pusher) -> Array:
-    """The pose (4, 4) of the pusher's tip in the base frame, at these joint angles (7,)."""
-    return link_poses(joints)[-1] @ transform((0.0, 0.0, FLANGE_OFFSET + pusher.length))
-
-
 class ArmShape:
-    """The convex volumes of an FR3 with this `pusher`, whose base has the pose `table_from_robot` (4, 4)."""
+    """The convex volumes of an arm with this `pusher`, whose base has the pose `table_from_robot` (4, 4)."""
 
     def __init__(self, pusher: Pusher, table_from_robot: Array) -> None:
         self._table_from_robot = table_from_robot
-        self._links = [
-            convex_solid(np.array(list(itertools.product(*zip(*box, strict=True)))), LINK_MARGIN) for box in LINK_BOXES
-        ]
-        link_from_tip = transform((0.0, 0.0, FLANGE_OFFSET + pusher.length))
-        self._pusher = [
-            convex_solid(part.corners(sides=12), PUSHER_MARGIN).moved(link_from_tip) for part in pusher.shape.parts
-        ]
+        self._pusher = [convex_solid(part.corners(sides=12), PUSHER_MARGIN) for part in pusher.shape.parts]
 
-    def at(self, joints: Array) -> list[ConvexSolid]:
-        """The links and then the pusher's parts, in the table frame, at these joint angles (7,)."""
-        poses = [self._table_from_robot @ pose for pose in link_poses(joints)]
-        links = [solid.moved(pose) for solid, pose in zip(self._links, poses, strict=True)]
-        return links + [solid.moved(poses[-1]) for solid in self._pusher]
+    def at(self, posture: Array) -> list[ConvexSolid]:
+        """The links and then the pusher's parts, in the table frame, at a posture as `posture_of` gives it."""
+        boxes = self._table_from_robot[:3, :3] @ posture[1:]
+        centres = boxes[..., 3] + self._table_from_robot[:3, 3]
+        half_sides = boxes[..., :3].transpose(0, 2, 1)
+        outwards = np.concatenate([half_sides, -half_sides], axis=1)
+        lengths = np.linalg.norm(outwards, axis=-1, keepdims=True)
+        normals = outwards / lengths
+        planes = np.concatenate([normals, -(normals @ centres[..., None] + lengths + LINK_MARGIN)], axis=-1)
+        radii = np.linalg.norm(half_sides, axis=(1, 2)) + 2 * LINK_MARGIN
+        links = map(ConvexSolid, planes, centres, radii.tolist(), centres[:, None] + _CUBE @ half_sides)
+        table_from_tip = self._table_from_robot @ tip_in(posture)
+        return [*links, *(solid.moved(table_from_tip) for solid in self._pusher)]
 
-
-def loosened(arm: list[ConvexSolid]) -> list[ConvexSolid]:
-    """The volumes that `ArmShape.at` gave, with the wider margins for obstacle detection."""
-    links = [link.grown(LOOSE_LINK_MARGIN - LINK_MARGIN) for link in arm[: len(LINK_BOXES)]]
-    return links + [part.grown(LOOSE_PUSHER_MARGIN - PUSHER_MARGIN) for part in arm[len(LINK_BOXES) :]]
+    def loosened(self, arm: list[ConvexSolid]) -> list[ConvexSolid]:
+        """The volumes that `at` gave, with the wider margins for obstacle detection."""
+        links, parts = arm[: -len(self._pusher)], arm[-len(self._pusher) :]
+        grown = [link.grown(LOOSE_LINK_MARGIN - LINK_MARGIN) for link in links]
+        return grown + [part.grown(LOOSE_PUSHER_MARGIN - PUSHER_MARGIN) for part in parts]
 
 
 def is_inside(solids: list[ConvexSolid], points: Array) -> NDArray[np.bool_]:

@@ -173,10 +173,10 @@ class DepthTracker:
             self.close()
             raise
 
-    def note_arm(self, now: float, joints: Array) -> None:
+    def note_arm(self, now: float, posture: Array) -> None:
         """Record the joint angles (7,) at the time `now` on the frames' clock. No frame is read without them."""
         self._now = now
-        self._postures.append((now, joints))
+        self._postures.append((now, posture))
 
     def keep_still(self) -> None:
         """Ask for the current still to be kept, and for the next to begin. This does not block."""

@@ -2,7 +2,10 @@
 
 The arm shows its pusher at several poses, and no calibration target is needed. The table's plane and the pusher's tip
 give a rough camera pose. Robust least squares then minimises the distance of the measured points from the pusher's
-surface, whose pose is known from forward kinematics.
+surface, whose pose is reported by the arm.
+
+A pusher that never leans does not reveal the camera's height. The table is then taken to be as high as the cell states,
+and the height at which the pusher is seen to end must agree with that.
 """
 
 import math
@@ -16,12 +19,13 @@ from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.boxes import tip_in
 from phys2real.geometry.poses import rotate
 from phys2real.geometry.transforms import planar_transform, transform, transform_points, yaw_of
 from phys2real.geometry.vision import plane_distances
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import CellLayout
-from phys2real.perception.depth.arm import ArmShape, ConvexSolid, convex_solid, tip_pose
+from phys2real.perception.depth.arm import ArmShape, ConvexSolid, convex_solid
 from phys2real.perception.depth.plane import find_tables, follow_table
 from phys2real.perception.depth.view import PosedFrame
 from phys2real.perception.frames import DepthFrame, require_usable_depth
@@ -109,6 +113,9 @@ LEAST_POSES = 4
 """The camera must see the pusher at this many of the arm's poses."""
 MAX_FIT_ERROR = 0.004
 """After the fit, the pusher must be seen within this distance of its true position at every pose [m]."""
+MAX_TIP_HEIGHT_ERROR = 0.005
+"""A pusher that never leans must be seen to end within this distance of its tip [m]."""
+_LEAST_LEAN = math.radians(5)
 _MOVED = 0.02
 """A pixel shows the arm if another frame measures this much farther there [m], scaled by the range squared past 1 m."""
 _TIP_LENGTH = 0.03
@@ -132,13 +139,13 @@ class HandEyeFit(NamedTuple):
 
 
 def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: CellLayout) -> HandEyeFit:
-    """Calibrate the camera from denoised frames, each with the arm's joint angles (7,).
+    """Calibrate the camera from denoised frames, each with the arm's posture as `posture_of` gives it.
 
     Raises:
         Phys2RealError: The pusher is not seen often enough, the fit is poor, or the table slopes too much.
     """
     frames = [frame for frame, _ in stills]
-    tips = [tip_pose(joints, cell.pusher) for _, joints in stills]
+    tips = [tip_in(posture) for _, posture in stills]
     table_from_camera, robot_from_camera = _table_under_rod(frames, tips, cell.table_height)
     for _ in range(2):  # the second round picks its points from a better pose
         detections = [
@@ -161,7 +168,33 @@ def fit_camera(stills: Sequence[tuple[DepthFrame, Array]], cell: CellLayout) -> 
             f"The camera sees the table sloping by more than {math.degrees(MAX_SLOPE):.0f}°. "
             "Nothing was saved. Level it."
         )
+    if max(math.hypot(*tip[:2, 2]) for tip in tips) < _LEAST_LEAN:
+        robot_from_camera = transform((0.0, 0.0, cell.table_height - table.height)) @ robot_from_camera
+        table = TablePlane(cell.table_height, table.slope)
+        _require_tip_height(frames, tips, robot_from_camera, cell)
     return HandEyeFit(robot_from_camera, table, offsets)
+
+
+def _require_tip_height(
+    frames: Sequence[DepthFrame], tips: Sequence[Array], robot_from_camera: Array, cell: CellLayout
+) -> None:
+    """Refuse a calibration by which the upright pusher is not seen to end at its tip."""
+    errors = []
+    for frame, tip in zip(frames, tips, strict=True):
+        points = (frame.rays * frame.depth[..., None])[frame.depth > 0]
+        points = transform_points(robot_from_camera, points) - tip[:3, 3]
+        is_near = np.hypot(points[:, 0], points[:, 1]) < cell.pusher.reach(_TIP_LENGTH) + ON_SURFACE
+        heights = points[is_near & (points[:, 2] > (cell.table_height - tip[2, 3]) / 2), 2]
+        if len(heights) > 10:
+            errors.append(np.partition(heights, 2)[2])
+    _require_enough(len(errors), len(frames))
+    error = float(np.median(errors))
+    if abs(error) > MAX_TIP_HEIGHT_ERROR:
+        raise Phys2RealError(
+            f"The camera sees the table at about z = {cell.table_height - error:z.3f} m, and the cell file says "
+            f"{cell.table_height:g}. Nothing was saved. Rest the pusher's tip on the table, and give its z there as "
+            "table_height."
+        )
 
 
 def _require_enough(seen: int, shown: int) -> None:
@@ -259,18 +292,18 @@ class CalibratedCamera:
         tilt, _ = Rotation.align_vectors((-slope_x, -slope_y, 1.0), (0.0, 0.0, 1.0))
         table_from_robot = np.linalg.inv(transform((0.0, 0.0, table.height_at(np.zeros(2))), tilt))
         self.table_from_camera = table_from_robot @ robot_from_camera
-        self._arm = ArmShape(pusher, table_from_robot)
+        self.arm = ArmShape(pusher, table_from_robot)
 
-    def arm_at(self, joints: Array) -> list[ConvexSolid]:
-        """The arm's parts in the table's frame, at these joint angles (7,)."""
-        return self._arm.at(joints)
+    def arm_at(self, posture: Array) -> list[ConvexSolid]:
+        """The arm's parts in the table's frame, at this posture."""
+        return self.arm.at(posture)
 
-    def pose_frame(self, frame: DepthFrame, joints: Array) -> PosedFrame:
-        """A frame, subsampled and posed, given the arm's joint angles (7,) at its capture."""
-        return PosedFrame(frame.thinned(), self.table_from_camera, self.arm_at(joints))
+    def pose_frame(self, frame: DepthFrame, posture: Array) -> PosedFrame:
+        """A frame, subsampled and posed, given the arm's posture at its capture."""
+        return PosedFrame(frame.thinned(), self.table_from_camera, self.arm_at(posture))
 
-    def check(self, frame: DepthFrame, joints: Array) -> str:
-        """Check the calibration against a denoised frame, taken at these joint angles (7,).
+    def check(self, frame: DepthFrame, posture: Array) -> str:
+        """Check the calibration against a denoised frame, taken at this posture.
 
         Returns:
             A phrase for the preflight's report, with the errors of the pusher and the table.
@@ -294,11 +327,11 @@ class CalibratedCamera:
                 f"{_REMEDY}"
             )
 
-        detection = PusherPoints(frame, self.pusher, tip_pose(joints, self.pusher), self.robot_from_camera)
+        detection = PusherPoints(frame, self.pusher, tip_in(posture), self.robot_from_camera)
         offset = detection.offset(self.robot_from_camera)
         if offset is None:
             raise InputError(
-                "The camera does not see the pusher where the arm says it is. Guide it into clear view, and wrap a "
+                "The camera does not see the pusher where the arm says it is. Move it into clear view, and wrap a "
                 f"shiny one in matt tape. {_REMEDY}"
             )
         distance = math.hypot(*offset)

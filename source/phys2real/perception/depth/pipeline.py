@@ -13,7 +13,7 @@ import shapely
 
 from phys2real.geometry.arrays import Array
 from phys2real.perception.cell_layout import CellLayout
-from phys2real.perception.depth.arm import ConvexSolid, loosened
+from phys2real.perception.depth.arm import ConvexSolid
 from phys2real.perception.depth.client import WantedObject
 from phys2real.perception.depth.following import FollowedObject, among_others, follow_all
 from phys2real.perception.depth.hand_eye import CalibratedCamera
@@ -59,7 +59,7 @@ class DepthPipeline:
         self._region = region
         self.inventory = Inventory(region, wanted, takes_all)
         self._frames: deque[DepthFrame] = deque(maxlen=STILL_FRAMES)
-        self._joints: Array = np.zeros(7)
+        self._posture: Array = np.zeros((1, 3, 4))
         self._followed: dict[str, FollowedObject] = {}
         self._reported: dict[str, SurfaceModel] = {}
         self._refined: set[str] = set()
@@ -100,12 +100,12 @@ class DepthPipeline:
 
     def check_camera(self) -> str:
         """Check the calibration against the still, as `CalibratedCamera.check` does."""
-        return self.camera.check(self.still(), self._joints)
+        return self.camera.check(self.still(), self._posture)
 
     def look(self, obstacles: Layout = ()) -> dict[str, Sighting]:
         """Account for every object in the still, as `Inventory.look` does, and follow them from now on."""
         self._adopt_refinements(wait=True)
-        sightings = self.inventory.look(self.camera.pose_frame(self.still(), self._joints), obstacles)
+        sightings = self.inventory.look(self.camera.pose_frame(self.still(), self._posture), obstacles)
         self._followed = self.inventory.found
         self._reported = {name: each.surface for name, each in self._followed.items()}
         self._refined.clear()
@@ -113,7 +113,7 @@ class DepthPipeline:
 
     def survey(self, cell: CellLayout) -> SeenSurroundings:
         """Map what the still shows besides the objects and the cell's obstacles, to compare later frames with."""
-        self._monitor = self._survey(list(self._frames), self._solids(self.camera.arm_at(self._joints)), cell, None)
+        self._monitor = self._survey(list(self._frames), self._solids(self.camera.arm_at(self._posture)), cell, None)
         return self._monitor.surroundings
 
     @property
@@ -131,14 +131,14 @@ class DepthPipeline:
         self._surveying = None
         return self._monitor.surroundings
 
-    def process(self, frame: DepthFrame, joints: Array) -> Mapping[str, FollowedObject]:
+    def process(self, frame: DepthFrame, posture: Array) -> Mapping[str, FollowedObject]:
         """Process a frame, given the arm's joint angles (7,) at its capture. Return the objects that are followed."""
         self._frames.append(frame)
         self._frames_seen += 1
-        self._joints = joints
+        self._posture = posture
         if self._followed or self._monitor is not None:
             self._adopt_refinements(wait=False)
-            posed = self.camera.pose_frame(frame, joints)
+            posed = self.camera.pose_frame(frame, posture)
             follow_all(list(self._followed.values()), posed)
             self._watch_table(frame, posed)
             self._begin_refinements(posed)
@@ -160,7 +160,10 @@ class DepthPipeline:
     def _solids(self, arm: list[ConvexSolid]) -> list[ConvexSolid]:
         """The volumes that are not obstacles: the arm's, and each object's at its last pose."""
         present = (each.placed for each in self._followed.values() if each.is_on_table)
-        return [*loosened(arm), *(surface.solid.moved(surface.table_from_object(pose)) for surface, pose in present)]
+        return [
+            *self.camera.arm.loosened(arm),
+            *(surface.solid.moved(surface.table_from_object(pose)) for surface, pose in present),
+        ]
 
     def _survey(
         self, frames: list[DepthFrame], solids: list[ConvexSolid], cell: CellLayout, earlier: SeenSurroundings | None

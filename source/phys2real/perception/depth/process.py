@@ -54,7 +54,7 @@ class _Service:
         self._camera = request.camera()
         self._postures: deque[tuple[float, Array]] = deque(maxlen=_POSTURES)
         self._last: DepthFrame | None = None
-        self._joints: Array = np.zeros(7)
+        self._posture: Array = np.zeros((1, 3, 4))
         self._stills: list[tuple[DepthFrame, Array]] = []
         self._writer: BopWriter | None = None
         self._hint = _NO_FRAMES
@@ -98,16 +98,16 @@ class _Service:
         pipeline = self._pipeline
         self._postures.extend(request.postures)
         if request.keeps_still:
-            self._stills.append((pipeline.still(), self._joints))
+            self._stills.append((pipeline.still(), self._posture))
             pipeline.pause()
         detections = {}
         frame = self._new_frame(since=request.postures[0][0])
         if frame is not None:
-            self._joints = self._joints_at(frame.time)
+            self._posture = self._posture_at(frame.time)
             if self._writer is not None:
                 camera = pipeline.camera
-                self._writer.add(frame, ArmInFrame(camera.robot_from_camera, self._joints, camera.pusher))
-            objects = pipeline.process(frame, self._joints)
+                self._writer.add(frame, ArmInFrame(camera.robot_from_camera, self._posture, camera.pusher))
+            objects = pipeline.process(frame, self._posture)
             detections = {name: self._detection(each) for name, each in objects.items()}
             self._hint = _NO_FRAMES
             self._doubts = {name: _DOUBTS[each.estimate.doubt] for name, each in objects.items() if not each.is_usable}
@@ -133,8 +133,8 @@ class _Service:
         self._last = frame
         return frame
 
-    def _joints_at(self, time: float) -> Array:
-        """The joint angles nearest in time. They are a tick apart, in which the pusher moves a millimetre at most."""
+    def _posture_at(self, time: float) -> Array:
+        """The posture nearest in time. Two are a tick apart, in which the pusher moves a millimetre at most."""
         return min(self._postures, key=lambda posture: abs(posture[0] - time))[1]
 
     def _detection(self, obj: FollowedObject) -> Detection:

@@ -32,7 +32,9 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from phys2real.core.errors import InputError
 from phys2real.core.files import as_text, first_problem, read_json, reserved_space, write_whole
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.boxes import MAX_BOXES
 from phys2real.geometry.vision import camera_matrix, intrinsics_of
+from phys2real.objects.fr3 import fr3_posture
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.depth.view import Mask
 from phys2real.perception.frames import MAX_SIDE, DepthFrame, well_formed
@@ -54,13 +56,14 @@ _BACKLOG = 60
 _LISTING_END = b"\n}\n"
 
 type Nine = Annotated[list[FiniteFloat], Field(min_length=9, max_length=9)]
+type Twelve = Annotated[list[FiniteFloat], Field(min_length=12, max_length=12)]
 
 
 class CameraEntry(BaseModel):
     """One frame's entry in scene_camera.json. Other fields are ignored.
 
-    `time`, `joints` and `pusher` are additions to BOP's format, with which `track` masks out the arm. BOP's world frame
-    is the robot's base frame.
+    `time`, `pusher` and `posture` are additions to BOP's format, with which `track` masks out the arm. An FR3's
+    `joints` may stand for its posture. BOP's world frame is the robot's base frame.
     """
 
     cam_K: Nine
@@ -69,14 +72,15 @@ class CameraEntry(BaseModel):
     cam_t_w2c: tuple[FiniteFloat, FiniteFloat, FiniteFloat] | None = None
     time: FiniteFloat | None = None
     joints: Annotated[list[FiniteFloat], Field(min_length=7, max_length=7)] | None = None
+    posture: Annotated[list[Twelve], Field(min_length=1, max_length=MAX_BOXES + 1)] | None = None
     pusher: Pusher | None = None
 
 
 class ArmInFrame(NamedTuple):
-    """The camera's pose (4, 4) in the base frame, the joint angles (7,) and the pusher at a frame's capture."""
+    """The camera's pose (4, 4) in the base frame, the arm's posture and the pusher at a frame's capture."""
 
     robot_from_camera: Array
-    joints: Array
+    posture: Array
     pusher: Pusher
 
 
@@ -159,10 +163,10 @@ class BopWriter:
             cam_R_w2c=camera_from_robot[:3, :3].ravel().tolist(),
             cam_t_w2c=(1000 * camera_from_robot[:3, 3]).round(4).tolist(),
             time=round(frame.time, 4),
-            joints=arm.joints.round(5).tolist(),
+            posture=arm.posture.reshape(-1, 12).round(5).tolist(),
             pusher=arm.pusher,
         )
-        self._list(f'"{number}": {entry.model_dump_json()}'.encode())
+        self._list(f'"{number}": {entry.model_dump_json(exclude_none=True)}'.encode())
         self._written += 1
 
     def _list(self, line: bytes) -> None:
@@ -441,12 +445,16 @@ class FrameFolder:
         if key not in self._entries and not self._has_one_matrix:
             problem = f"It has no entry in {self._camera_file}, so the camera of the other frames is used."
             self.flaws.append(FrameProblem(number, problem, is_left_out=False))
-        if not (entry.joints and entry.pusher and entry.cam_R_w2c and entry.cam_t_w2c):
+        if not ((entry.posture or entry.joints) and entry.pusher and entry.cam_R_w2c and entry.cam_t_w2c):
             return RecordedFrame(number, frame)
         robot_from_camera = np.eye(4)
         robot_from_camera[:3, :3] = np.reshape(entry.cam_R_w2c, (3, 3)).T
         robot_from_camera[:3, 3] = -robot_from_camera[:3, :3] @ entry.cam_t_w2c / 1000
-        return RecordedFrame(number, frame, ArmInFrame(robot_from_camera, np.array(entry.joints), entry.pusher))
+        if entry.posture is None:
+            posture = fr3_posture(np.array(entry.joints), entry.pusher.length)
+        else:
+            posture = np.reshape(entry.posture, (-1, 3, 4))
+        return RecordedFrame(number, frame, ArmInFrame(robot_from_camera, posture, entry.pusher))
 
     def _warn_if_off_centre(self, frame: DepthFrame) -> None:
         rows, columns = frame.depth.shape

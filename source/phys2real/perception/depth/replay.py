@@ -144,12 +144,12 @@ class RecordingTracker:
         )
 
     def _arm_in(self, recorded: RecordedFrame, table_from_camera: Array) -> list[ConvexSolid]:
-        """The arm's parts in the table's frame, if the recording has its joint angles."""
+        """The arm's parts in the table's frame, if the recording has its posture."""
         if recorded.arm is None:
             return []
         self._arm = self._arm or ArmShape(recorded.arm.pusher, np.eye(4))
         table_from_robot = table_from_camera @ np.linalg.inv(recorded.arm.robot_from_camera)
-        return [solid.moved(table_from_robot) for solid in self._arm.at(recorded.arm.joints)]
+        return [solid.moved(table_from_robot) for solid in self._arm.at(recorded.arm.posture)]
 
     def _pointed_at(self, frame: DepthFrame) -> Array | None:
         """The point (3,) of the camera's frame that the user's pixel shows, or the middle of the user's mask."""
