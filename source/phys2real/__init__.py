@@ -19,6 +19,7 @@ __all__ = [
     "Region",
     "Scene",
     "State",
+    "connect",
     "deploy",
     "evaluate",
     "export",
@@ -31,6 +32,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from phys2real.commands.connect import connect
     from phys2real.commands.deploy import deploy
     from phys2real.commands.evaluate import evaluate
     from phys2real.commands.export import export
@@ -62,6 +64,7 @@ else:
         "Region": "task.goals",
         "Scene": "task.scene",
         "State": "task.state",
+        "connect": "commands.connect",
         "deploy": "commands.deploy",
         "evaluate": "commands.evaluate",
         "export": "commands.export",

@@ -185,7 +185,7 @@ def test_a_signal_or_an_error_in_the_policys_process_stops_the_arm_and_not_even_
         write_report(folder)
 
     monkeypatch.setattr(Controller, "step", step)
-    monkeypatch.setattr("phys2real.hardware.deployment.write_report", interrupted)
+    monkeypatch.setattr("phys2real.hardware.session.write_report", interrupted)
     assert (
         main(["deploy", "tblock", "--robot", "sim", "--trials", "2", "--method", "vlm", "--out", "out", "--json"]) == 1
     )
@@ -247,7 +247,7 @@ def test_a_rehearsal_takes_the_runs_rod_trial_and_tolerances_and_repeats_with_it
     assert deployment.cell.pusher == run.settings.pusher
     assert deployment.cell.workspace.bounds == (0.33, 0.68, 0.7)
     assert (deployment.goal, deployment.tolerances) == ((0.5, -0.1, 0.5), run.settings.tolerances)
-    for name, version in (("deployment.json", 3), ("trial-001.json", 2)):
+    for name, version in (("deployment.json", 4), ("trial-001.json", 3)):
         assert json.loads(Path("out", name).read_text())["format_version"] == version
     report = result.report.read_text()
     assert "Success: within 25 cm and 57.3°" in report

@@ -78,7 +78,7 @@ class DeployConfig(DeploymentOptions, CommandConfig):
             require_film(self.video, self.out)
         plan = plan_deployment(self)
         page = live_page(address, "deploy", INTRODUCTION) if self.view else nullcontext()
-        with output_folder(self.out, "deployments", plan.run.name) as path, page as feed:
+        with output_folder(self.out, "deployments", plan.connection.workcell.run.name) as path, page as feed:
             result = carry_out(plan, path, None if feed is None else partial(DeploymentFeed, feed), self.on_result)
         if self.video is not None:
             film(result.folder, self.video)
@@ -108,7 +108,8 @@ deploy = python_function(DeployConfig, DeployConfig.deploy)
 
 def print_trials(stdout: TextIO, result: "DeployResult") -> None:
     """Print a deployment's summary, a table of its trials, and where its report is."""
-    from phys2real.hardware.report import OUTCOME_COLUMNS, outcome_row
+    from phys2real.hardware.records import Arrangement
+    from phys2real.hardware.report import ARRANGEMENT_COLUMNS, OUTCOME_COLUMNS, arrangement_row, outcome_row
 
     out = console(stdout)
     print_answer(out, result.summary)
@@ -116,7 +117,9 @@ def print_trials(stdout: TextIO, result: "DeployResult") -> None:
     if len(trials) > MOST_ROWS:
         out.print(f"{MOST_ROWS} of the {len(trials)} trials are shown, failures first. The report has them all.")
         trials = sorted(trials, key=lambda trial: trial.success)[:MOST_ROWS]
-    print_table(out, OUTCOME_COLUMNS, map(outcome_row, trials), left=2)
-    if any(trial.duration for trial in result.trials):
+    is_arranging = any(isinstance(trial, Arrangement) for trial in trials)
+    rows = [arrangement_row(trial) if isinstance(trial, Arrangement) else outcome_row(trial) for trial in trials]
+    print_table(out, ARRANGEMENT_COLUMNS if is_arranging else OUTCOME_COLUMNS, rows, left=2)
+    if any(trial.moves if isinstance(trial, Arrangement) else trial.duration for trial in result.trials):
         print(f"Replay: phys2real view {shlex.quote(str(result.folder))}", file=stdout)
     print(f"Report: {result.report}", file=stdout)

@@ -265,7 +265,7 @@ class Controller:
             footprint: The corners of all that may be solid, seen from above. It is kept clear of obstacles, and the
                 CoM may be anywhere in it. By default it is the outline, and whatever lay beyond the last outline.
         """
-        self._use(_with_outline(self.run, outline, footprint))
+        self._use(run_with_outline(self.run, outline, footprint))
 
     def _use(self, run: ConfiguredRun) -> None:
         self._batch.set_run(run)
@@ -381,7 +381,7 @@ def configure_run(
     return opened
 
 
-def _with_outline(run: ConfiguredRun, outline: ArrayLike, footprint: ArrayLike | None) -> ConfiguredRun:
+def run_with_outline(run: ConfiguredRun, outline: ArrayLike, footprint: ArrayLike | None) -> ConfiguredRun:
     """Apply the arguments of `Controller.set_outline` to a run."""
     old = run.obj
     new = run.with_object(outline).obj

@@ -5,6 +5,7 @@ import subprocess
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from importlib.util import find_spec
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
@@ -14,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import shapely
 from numpy.typing import ArrayLike
 
+from phys2real.control.arranging.move import Move, MoveProgress
 from phys2real.control.controller import Controller
 from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.errors import Phys2RealError
@@ -25,6 +27,7 @@ from phys2real.hardware.messages import (
     CalibrationProgress,
     Connect,
     DescribeObject,
+    Look,
     MeasureTouch,
     PolicyReply,
     Preflight,
@@ -34,6 +37,8 @@ from phys2real.hardware.messages import (
     RunTrial,
     TrialStatus,
     UseObject,
+    Withdraw,
+    WithdrawalStatus,
     on_stop_signals,
 )
 from phys2real.hardware.realtime import off_control_core
@@ -51,6 +56,8 @@ OUTLINE_MARGIN = 0.003
 """The policy's outline is a camera's, grown by this [m]. A camera misses thin edges, which the pusher would catch."""
 SILENT_SECONDS = 20.0
 """While the arm moves, its process is killed if it is silent for this long [s]. Starting and braking take less."""
+REPLY_SECONDS = 180.0
+"""The same while the arm is at rest [s]. A depth camera's search for many objects takes less."""
 
 
 def require_franka_extra() -> None:
@@ -60,7 +67,7 @@ def require_franka_extra() -> None:
 
 
 class ArmClient:
-    """Each method sends one request to the arm's process and waits. Only `push` and `show_pusher` move the arm."""
+    """Sends the arm's process one request at a time. Only `push`, `withdraw` and `show_pusher` move the arm."""
 
     def __init__(self, process: "subprocess.Popen[bytes]", pipe: Connection) -> None:
         self.process = process
@@ -70,9 +77,13 @@ class ArmClient:
         """Connect to the arm and the tracker. This comes before any other request."""
         self._call(request)
 
-    def preflight(self, period: float) -> Readiness:
-        """Check, with the arm at rest, whether a trial with this control period [s] can start."""
-        return self._call(Preflight(period))
+    def look(self) -> Readiness:
+        """Check the arm at rest, and find all the objects."""
+        return self._call(Look())
+
+    def preflight(self, period: float, pushed: str | None = None, **details: Any) -> Readiness:
+        """Check, with the arm at rest, whether a trial can start. The arguments are the fields of `Preflight`."""
+        return self._call(Preflight(period, pushed, **details))
 
     def measure(self) -> Touch:
         """Record one touch of a calibration."""
@@ -82,13 +93,13 @@ class ArmClient:
         """Clear a reflex."""
         self._call(Recover())
 
-    def seen_object(self) -> "SeenObject":
+    def seen_object(self, name: str | None = None) -> "SeenObject":
         """What a depth camera has learned so far of an object that has no mesh."""
-        return pickle.loads(self._call(DescribeObject()))
+        return pickle.loads(self._call(DescribeObject(name)))
 
-    def use_object(self, obj: PushObject) -> None:
-        """Replace the object that the safety checks assume."""
-        self._call(UseObject(None, obj))
+    def use_object(self, obj: PushObject, name: str | None = None) -> None:
+        """Add or replace an object that the safety checks assume. None names the only object."""
+        self._call(UseObject(name, obj))
 
     def show_pusher(self, show: Callable[[CalibrationProgress], None]) -> "list[tuple[DepthFrame, Array]]":
         """Move through the poses of a camera's calibration. Return a still frame and the joint angles (7,) of each."""
@@ -101,7 +112,20 @@ class ArmClient:
             raise Phys2RealError(f"The arm was stopped ({message.reason}), and nothing was saved. {message.detail}")
         return pickle.loads(message)
 
-    def push(self, request: RunTrial, controller: Controller, show: Callable[[TrialStatus], None]) -> TrialRecord:
+    def withdraw(self, aside: bool) -> Stop | None:
+        """Lift the pusher clear of the objects, and if `aside`, out of the camera's way. Return the stop, if any."""
+        received: list[int] = []
+        with on_stop_signals(partial(self._pass_on, received)):
+            message = self._call(Withdraw(aside), SILENT_SECONDS)
+            while isinstance(message, WithdrawalStatus):
+                message = self._call(PolicyReply(), SILENT_SECONDS)
+        if received:
+            raise KeyboardInterrupt
+        return message
+
+    def push(
+        self, request: RunTrial, controller: Controller, show: Callable[[TrialStatus], None], move: Move | None = None
+    ) -> TrialRecord:
         """Run a trial, and return its record once the arm is at rest.
 
         Ctrl-C and SIGTERM are passed straight to the arm's process, and come back as the trial's stop.
@@ -110,34 +134,23 @@ class ArmClient:
             request: The trial's goals, limits and folder.
             controller: Chooses the targets.
             show: Called with each status. It must not block, since the arm's process awaits an answer.
+            move: The move of an arrangement that the trial carries out. Its controller has been reset already, and
+                the trial ends once the move has done its work or has stalled.
 
         Raises:
             Phys2RealError: The controller raised an exception. The trial has stopped as `policy_error`, and its
                 record is written.
         """
-        controller.reset(request.corrected(request.goals[0]), controller.obstacles)
-        goal_index = 0
-        since_step: list[TrialStatus] = []
+        if move is None:
+            controller.reset(request.corrected(request.goals[0]), controller.obstacles)
+        policy = _TrialPolicy(request, controller, move)
         received: list[int] = []
         failure: Phys2RealError | None = None
-
-        def pass_on(number: int) -> None:
-            received.append(number)
-            self.process.send_signal(number)
-
-        with on_stop_signals(pass_on):
+        with on_stop_signals(partial(self._pass_on, received)):
             message = self._call(request, SILENT_SECONDS)
             while isinstance(message, TrialStatus):
                 try:
-                    with _method_failures():
-                        if message.shape is not None:
-                            set_shape(controller, message.shape)
-                        if message.obstacles is not None:
-                            controller.set_obstacles(message.obstacles)
-                        if message.goal_index != goal_index:
-                            goal_index = message.goal_index
-                            controller.set_goal(request.corrected(request.goals[goal_index]))
-                    answer = _answer(controller, message, since_step)
+                    answer = policy.answer(message)
                 except NoRouteError as error:
                     answer = PolicyReply(stop=Stop("no_route", str(error)))
                 except Phys2RealError as error:
@@ -152,7 +165,11 @@ class ArmClient:
             raise failure
         return message
 
-    def _call(self, request: object, timeout: float | None = None) -> Any:
+    def _pass_on(self, received: list[int], number: int) -> None:
+        received.append(number)
+        self.process.send_signal(number)
+
+    def _call(self, request: object, timeout: float | None = REPLY_SECONDS) -> Any:
         with suppress(OSError):  # a process that has ended may still have left a reply
             self._pipe.send(request)
         try:
@@ -184,24 +201,52 @@ def next_target(controller: Controller, pose: Pose, pusher_xy: Point, between: A
         return float(x), float(y)
 
 
-def set_shape(controller: Controller, shape: SeenShape) -> None:
-    """Give the controller the outline that a camera has seen, and a footprint that includes its hidden parts."""
+def pushed_outline(shape: SeenShape) -> tuple[Point, ...]:
+    """The outline that the policy is given of an object whose shape a camera has measured."""
     grown = shapely.Polygon(shape.outline).buffer(OUTLINE_MARGIN, join_style="mitre", mitre_limit=1.5)
-    controller.set_outline(grown.exterior.coords[:-1], footprint=shape.envelope)
+    return tuple(grown.exterior.coords[:-1])
 
 
-def _answer(controller: Controller, status: TrialStatus, since_step: list[TrialStatus]) -> PolicyReply:
-    """The reply to a status. `since_step` collects the statuses between two targets, which the estimator uses."""
-    if not status.wants_target:
-        if status.phase == "pushing":
-            since_step.append(status)
-        return PolicyReply()
-    between = [(status.time - each.time, *each.pose, *each.pusher_xy) for each in (*since_step, status)]
-    since_step.clear()
-    target = next_target(controller, status.pose, status.pusher_xy, between)
-    with _method_failures():
-        beliefs = controller.prior, controller.ensemble_belief, controller.belief
-        return PolicyReply(target, *beliefs, is_probing=controller.is_probing)
+class _TrialPolicy:
+    """Answers the statuses of one trial. The arguments are those of `ArmClient.push`."""
+
+    def __init__(self, request: RunTrial, controller: Controller, move: Move | None) -> None:
+        self._request = request
+        self._controller = controller
+        self._move = move
+        self._progress = None if move is None else MoveProgress(move)
+        fixed = controller.obstacles if move is None else controller.run.surroundings.obstacles
+        self._neighbours = [each for each in controller.obstacles if each not in fixed]
+        self._goal_index = 0
+        self._since_step: list[TrialStatus] = []
+        """The statuses since the last target, which the estimator uses."""
+
+    def answer(self, status: TrialStatus) -> PolicyReply:
+        controller = self._controller
+        with _method_failures():
+            self._take_changes(status)
+        if not status.wants_target:
+            if status.phase == "pushing":
+                self._since_step.append(status)
+            return PolicyReply()
+        if self._move is not None and self._progress is not None and self._progress.is_over(status.pose):
+            return PolicyReply(stop=Stop("settled" if self._move.is_reached(status.pose) else "time_limit", ""))
+        between = [(status.time - each.time, *each.pose, *each.pusher_xy) for each in (*self._since_step, status)]
+        self._since_step.clear()
+        target = next_target(controller, status.pose, status.pusher_xy, between)
+        with _method_failures():
+            beliefs = controller.prior, controller.ensemble_belief, controller.belief
+            return PolicyReply(target, *beliefs, is_probing=controller.is_probing)
+
+    def _take_changes(self, status: TrialStatus) -> None:
+        controller = self._controller
+        if status.shape is not None:
+            controller.set_outline(pushed_outline(status.shape), status.shape.footprint)
+        if status.obstacles is not None:
+            controller.set_obstacles([*status.obstacles, *self._neighbours])
+        if status.goal_index != self._goal_index:
+            self._goal_index = status.goal_index
+            controller.set_goal(self._request.corrected(self._request.goals[status.goal_index]))
 
 
 @contextmanager

@@ -26,9 +26,10 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.arm_calibration import require_room_for_calibration
 from phys2real.hardware.arm_client import ArmClient
+from phys2real.hardware.arming import ARMING_WORD
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.connecting import is_simulated, open_cell
-from phys2real.hardware.session import ARMING_WORD, require_ready, show_checks
+from phys2real.hardware.session import require_ready, show_checks
 from phys2real.hardware.simulated_cell.faults import Flaws
 from phys2real.hardware.simulated_cell.setups import TrialSetup, touch_setup
 from phys2real.objects.contact_outline import as_met_by

@@ -1,8 +1,9 @@
 """Finding a cell's files and connecting to it. Once connected, a real and a simulated cell use the same code."""
 
 import pickle
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -30,6 +31,8 @@ SEARCH_MARGIN = 0.05
 """A depth camera looks for the object this far beyond the workspace [m]."""
 SIMULATED = "sim"
 """Given in place of an arm's address, this word asks for the simulated cell."""
+UNSEEN_NAME = "object"
+"""The name of a cell's only object, if a depth camera has yet to see it."""
 CELL_FILE = Path("cell.toml")
 CALIBRATION_FILE = "calibration.json"
 
@@ -64,38 +67,44 @@ def beside_cell_file(cell_file: Path | None, name: str) -> Path:
     return (cell_file or CELL_FILE).with_name(name)
 
 
+@dataclass(frozen=True)
+class CellContents:
+    """The objects in a cell, by name, and how they are found."""
+
+    objects: Mapping[str, PushObject]
+    """The objects that the safety checks assume. One that a depth camera has yet to see is left out."""
+    calibration: Calibration | None
+    """None while calibrating."""
+    on_table: Mapping[str, Path]
+    """For the simulated cell: the folders of the objects that are really there."""
+    wanted: Mapping[str, WantedObject]
+    """What a depth camera is to find."""
+    takes_all: bool = False
+    """Whether a depth camera takes every other thing in the workspace as an object too, and not as an obstacle."""
+    marker_calibrations: Mapping[str, Calibration] = field(default_factory=dict)
+
+
+type OpenCell = tuple[ArmClient, SimulatedCell | None]
+"""The connected arm, and the simulated cell or None."""
+
+
 @contextmanager
-def open_cell(
-    robot: str,
-    cell: Cell,
-    obj: PushObject | None,
-    object_folder: Path | None,
-    calibration: Calibration | None,
-    tracked: WantedObject | None = None,
-    flaws: Flaws | None = None,
-) -> Iterator[tuple[ArmClient, SimulatedCell | None]]:
+def connect_cell(robot: str, cell: Cell, contents: CellContents, flaws: Flaws | None = None) -> Iterator[OpenCell]:
     """Connect to a cell without moving anything.
 
     Args:
         robot: The arm's address, or "sim". The simulated cell has all of `cell` but its marker tracker.
         cell: The cell.
-        obj: The object that the safety checks assume. None if a depth camera has yet to see it.
-        object_folder: For "sim", the folder of the object that is really on the table.
-        calibration: None while calibrating.
-        tracked: What a depth camera is to track.
+        contents: The objects in it.
         flaws: For "sim", these may put the table's edge elsewhere.
-
-    Yields:
-        The arm, and the simulated cell or None.
     """
     require_franka_extra()
     true_cell = cell.model_copy(update={"table": (flaws or Flaws()).table_top(cell.table)})
     with ExitStack() as stack:
         if is_simulated(robot):
-            assert object_folder is not None
             simulator = stack.enter_context(start_simulator())
             arm = stack.enter_context(start_arm(simulator.pace))
-            host, feed = simulator.build(true_cell, {object_folder.name: object_folder})
+            host, feed = simulator.build(true_cell, contents.on_table)
             if not cell.has_depth_camera:
                 cell = cell.model_copy(update={"tracker": feed})
         else:
@@ -103,21 +112,36 @@ def open_cell(
             arm = stack.enter_context(start_arm())
             host = robot
             feed = None
-        depth_tracker = None
-        if cell.has_depth_camera:
-            wanted = {"object" if obj is None else obj.name: tracked or WantedObject()}
-            depth_tracker = _depth_tracker(true_cell, calibration, wanted, feed, object_folder)
-        arm.connect(Connect(host, cell, {} if obj is None else {obj.name: obj}, calibration, depth_tracker))
+        camera = _depth_tracker(true_cell, contents, feed) if cell.has_depth_camera else None
+        arm.connect(Connect(host, cell, contents.objects, contents.calibration, camera, contents.marker_calibrations))
         yield arm, simulator
 
 
-def _depth_tracker(
+def open_cell(
+    robot: str,
     cell: Cell,
+    obj: PushObject | None,
+    object_folder: Path,
     calibration: Calibration | None,
-    wanted: dict[str, WantedObject],
-    feed: UdpSettings | None,
-    on_table: Path | None,
-) -> bytes:
+    tracked: WantedObject | None = None,
+) -> AbstractContextManager[OpenCell]:
+    """`connect_cell` for one object.
+
+    Args:
+        robot: The arm's address, or "sim".
+        cell: The cell.
+        obj: The object that the safety checks assume, or None.
+        object_folder: For "sim", the folder of the object that is really on the table.
+        calibration: None while calibrating.
+        tracked: What a depth camera is to track.
+    """
+    name = UNSEEN_NAME if obj is None else obj.name
+    objects = {} if obj is None else {name: obj}
+    contents = CellContents(objects, calibration, {name: object_folder}, {name: tracked or WantedObject()})
+    return connect_cell(robot, cell, contents)
+
+
+def _depth_tracker(cell: Cell, contents: CellContents, feed: UdpSettings | None) -> bytes:
     """The pickled request that starts a depth tracker, on the cell's camera or on a simulator's `feed`."""
     from phys2real.hardware.simulated_cell.rendering import SimulatedCamera
     from phys2real.perception.cameras import open_camera
@@ -125,14 +149,16 @@ def _depth_tracker(
     from phys2real.perception.depth.pipeline import DepthPipeline
 
     camera: Callable[[], DepthCamera]
-    if feed is None or on_table is None:
+    if feed is None:
         assert isinstance(cell.tracker, DepthSettings)
         camera = partial(open_camera, cell.tracker)
     else:
-        camera = partial(SimulatedCamera, (feed.address, feed.port), cell, {on_table.name: on_table})
+        camera = partial(SimulatedCamera, (feed.address, feed.port), cell, dict(contents.on_table))
     calibrated = None
-    if calibration is not None:
+    if (calibration := contents.calibration) is not None:
         calibrated = CalibratedCamera(np.array(calibration.robot_from_tracker), calibration.table_plane, cell.pusher)
     region = cell.workspace.region.buffer(SEARCH_MARGIN)
-    pipeline = partial(DepthPipeline, calibrated, region, wanted, in_lock_step=feed is not None)
+    pipeline = partial(
+        DepthPipeline, calibrated, region, contents.wanted, takes_all=contents.takes_all, in_lock_step=feed is not None
+    )
     return pickle.dumps(OpenCamera(camera, pipeline))

@@ -9,18 +9,24 @@ truth-001.csv       the object's true poses, if the simulator scored the trial
 frames-001/         with --record-frames: the depth frames
 object/             a copy of the object
 report.html         every attempt, and the success rate
+
+With several objects, or from a script, each trial is one move of an arrangement, and there is no object/:
+
+arrangement-001.json    an `Arrangement`, for every call of `Robot.push` or `Robot.arrange` that began
+objects/1/              a folder for each of `Deployment.objects`
 """
 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
 from phys2real.core.belief import Belief
 from phys2real.core.files import Record, new_folder, read_record, reserved_space, write_record
-from phys2real.core.stops import stop_condition
+from phys2real.core.stops import outcome_in_words, stop_condition
+from phys2real.core.text import counted
 from phys2real.geometry.arrays import Point
 from phys2real.geometry.offsets import NO_OFFSET, Offset, with_offset
 from phys2real.geometry.poses import Pose
@@ -32,23 +38,30 @@ from phys2real.task.settings import Tolerances
 from phys2real.task.surroundings import Obstacles, TablePolygon
 
 SETTINGS_FILE = "deployment.json"
+MAX_TRIALS = 999
+"""Trials and arrangements are numbered with three digits."""
 _REMEDY = "Restore it from a copy."
 
 
 class Deployment(Record):
-    """What every trial of a deployment has in common. Metres, radians and seconds."""
+    """What every trial of one connection has in common. Metres, radians and seconds.
 
-    FORMAT_VERSION: ClassVar[int] = 3
+    If the trials are the moves of arrangements, it has `objects` in place of `object`, `outline`, `prior` and `goal`.
+    """
+
+    FORMAT_VERSION: ClassVar[int] = 4
 
     run: str
     policy: str
     """The SHA-256 of the policy's ONNX graph."""
-    object: str
-    outline: tuple[Point, ...]
+    object: str = ""
+    outline: tuple[Point, ...] = ()
+    objects: tuple[str, ...] = ()
+    """The names of all the objects that have been given or seen."""
     method: str
-    prior: Belief
-    prior_source: str
-    goal: Pose
+    prior: Belief | None = None
+    prior_source: str = ""
+    goal: Pose | None = None
     then: tuple[Pose, ...] = ()
     """The goals that follow it in each trial."""
     goal_yaw: GoalYaw = "exact"
@@ -69,9 +82,14 @@ class Deployment(Record):
     """In the simulated cell: the fault and the flaws that were asked for."""
 
     @property
-    def tracked_goals(self) -> tuple[Pose, ...]:
-        """What the tracker reports of an object that lies on each goal."""
-        return tuple((x, y, yaw) for x, y, yaw in with_offset([self.goal, *self.then], self.correction).tolist())
+    def goals(self) -> tuple[Pose, ...]:
+        """The goals of each trial of one object, in turn."""
+        return () if self.goal is None else (self.goal, *self.then)
+
+    def as_tracked(self, pose: Pose) -> Pose:
+        """What the tracker reports of an object that truly lies at this pose."""
+        x, y, yaw = with_offset(pose, self.correction).tolist()
+        return x, y, yaw
 
 
 class TrialRecord(Record):
@@ -80,11 +98,19 @@ class TrialRecord(Record):
     Poses are as they were tracked. Metres, radians and seconds.
     """
 
-    FORMAT_VERSION: ClassVar[int] = 2
+    FORMAT_VERSION: ClassVar[int] = 3
 
     number: int
     started: str
     """The date and time, as ISO 8601 in UTC."""
+    arrangement: int | None = None
+    """The number of the arrangement of which this trial is a move. The next three fields are set only for a move."""
+    pushed: str | None = None
+    """The name of the object that was pushed."""
+    purpose: Literal["goal", "park", "part"] | None = None
+    """Whether it was pushed to its goal, parked out of another's way, or parted from one that it touched."""
+    goal: Pose | None = None
+    """The pose that it was pushed towards."""
     stop: Annotated[str, AfterValidator(lambda name: stop_condition(name).name)] = "unfinished"
     """The name of the stop condition that ended it."""
     detail: str = "The arm's process ended before the trial did."
@@ -138,6 +164,55 @@ class TrialRecord(Record):
         return (self.scraped or 0.0) > max(0.25, 0.03 * self.duration)
 
 
+class ObjectOutcome(Record):
+    """What became of one object in an arrangement. Poses are as they were tracked [m, rad]."""
+
+    start: Pose
+    end: Pose | None = None
+    """None if the object was lost, or the arrangement is unfinished."""
+    goal: Pose | Point | None = None
+    region: tuple[Point, ...] | None = None
+    """The corners of its goal, if that is a region. An object with neither was to be left where it lay."""
+    true_end: Pose | None = None
+    """In the simulated cell, where it really ended. The other fields below are then true ones too."""
+    at_goal: bool | None = None
+    """Whether it ended within the success tolerance of its goal, or within its region. None if it had no goal."""
+    position_error: float | None = None
+    yaw_error: float | None = None
+
+
+class Arrangement(Record):
+    """The result of `Robot.push` or `Robot.arrange`. It is written before the arm moves, and again afterwards."""
+
+    number: int
+    started: str
+    """The date and time, as ISO 8601 in UTC."""
+    success: bool = False
+    """Whether every object ended at its goal, and no safety stop ended the call."""
+    tight: bool = False
+    """Whether they even ended within the tight tolerance."""
+    stop: Annotated[str, AfterValidator(lambda name: stop_condition(name).name)] = "unfinished"
+    """The name of the stop condition that ended it: "settled" if nothing was left to do."""
+    detail: str = "The program ended before the arrangement did."
+    """If it did not succeed: the cause and the remedy."""
+    seconds: float = 0.0
+    """How long it took, with the looks and the pusher's travel."""
+    objects: dict[str, ObjectOutcome]
+    """Every object on the table, by name."""
+    moves: tuple[TrialRecord, ...] = ()
+    """Each push, in order. They have files of their own, so the arrangement's file leaves them out."""
+
+    @property
+    def interventions(self) -> tuple[str, ...]:
+        """What the operator did during or after the moves."""
+        return tuple(each for move in self.moves for each in move.interventions)
+
+    def __str__(self) -> str:
+        effort = f"after {counted(len(self.moves), 'move')} and {self.seconds:.0f} s"
+        outcome = outcome_in_words(self.success, self.stop)
+        return f"Arrangement {self.number} {outcome}, {effort}. {self.detail}".rstrip()
+
+
 @dataclass(frozen=True)
 class DeploymentFolder:
     """The files of one deployment. Trials are numbered from 1."""
@@ -155,6 +230,10 @@ class DeploymentFolder:
     def object(self) -> Path:
         """The path of the copy of the object."""
         return self.path / "object"
+
+    def object_copy(self, deployment: Deployment, name: str | None) -> Path:
+        """The path of the folder of one of `deployment.objects`; or with None, that of the only object."""
+        return self.object if name is None else self.path / "objects" / str(deployment.objects.index(name) + 1)
 
     def log(self, number: int) -> Path:
         """The path of a trial's push log."""
@@ -187,6 +266,20 @@ class DeploymentFolder:
     def write_trial(self, trial: TrialRecord) -> None:
         """Write or replace a trial's record."""
         write_record(self.log(trial.number).with_suffix(".json"), trial)
+
+    def write_arrangement(self, arrangement: Arrangement) -> None:
+        """Write or replace an arrangement's record."""
+        path = self.path / f"arrangement-{arrangement.number:03d}.json"
+        write_record(path, arrangement.model_copy(update={"moves": ()}))
+
+    def arrangements(self) -> list[Arrangement]:
+        """Read every arrangement's record, in order, each with its moves."""
+        paths = sorted(self.path.glob("arrangement-[0-9][0-9][0-9].json"))
+        trials = self.trials()
+        return [
+            each.model_copy(update={"moves": tuple(trial for trial in trials if trial.arrangement == each.number)})
+            for each in (read_record(path, Arrangement, _REMEDY) for path in paths)
+        ]
 
     def deployment(self) -> Deployment:
         """Read the deployment's settings."""

@@ -1,11 +1,10 @@
-"""An object that is known only from the depth camera: measuring, approving and refining it, and its vision prior."""
+"""An object that is known only from the depth camera: saving, approving and refining it, and its vision prior."""
 
 import io
 import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -13,86 +12,46 @@ from PIL import Image
 from phys2real.control.scenarios import choose_scenarios
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.files import new_folder, output_folder, write_json, write_whole
+from phys2real.core.files import new_folder, write_json, write_whole
 from phys2real.core.terminal import ask, note
-from phys2real.core.text import printable
 from phys2real.estimation.prior import require_on_object
 from phys2real.hardware.arm_client import ArmClient
-from phys2real.hardware.deployment_options import NOMINAL_MASS, DeploymentOptions
-from phys2real.hardware.session import require_ready
+from phys2real.hardware.deployment_options import NOMINAL_MASS, ConnectionOptions
 from phys2real.objects.model import CAMERA_PICTURE, PICTURE_FILE
-from phys2real.objects.outline import is_round
 from phys2real.runs.run import ConfiguredRun
-from phys2real.task.scene import GoalYaw
 
-if TYPE_CHECKING:  # other trackers do without the libraries of these
-    from phys2real.perception.depth.shape_learning import SeenObject
-    from phys2real.perception.depth.surface import SurfaceModel
-
-STAND_IN = ((-0.05, -0.06), (0.05, -0.06), (0.0, 0.06))
-"""The outline of an object that has not been seen yet."""
 APPROVING_WORD = "yes"
 PRIOR_FILE = "prior.json"
 _PHOTO_EDGE = 768
 
 
-def known_surface(run: ConfiguredRun) -> "SurfaceModel":
-    """The surface of the run's object, for the camera to find."""
-    from phys2real.perception.depth.surface import SurfaceModel, require_mesh
-
-    return SurfaceModel.of_mesh(require_mesh(run.object_folder), run.obj.outline)
-
-
-def with_goal_yaw(run: ConfiguredRun, given: GoalYaw | None, surface: "SurfaceModel | None") -> ConfiguredRun:
-    """The run with the rule that says which yaws satisfy a goal.
-
-    Args:
-        run: The run, with the object to push.
-        given: The user's rule. Without one, yaws that a depth camera cannot tell apart all satisfy the goal.
-        surface: The object's surface if a depth camera tracks it, and otherwise None.
-    """
-    if given is not None or surface is None:
-        return run.with_goal_yaw(given)
-    if surface.is_round and not is_round(run.obj.outline):
-        return run.with_goal_yaw("free")
-    return run.with_goal_yaw("symmetric") if run.settings.goal_yaw == "unless_round" else run
-
-
 class UnknownObject:
-    """An object whose shape a depth camera has measured. `from_camera` makes one.
+    """An object whose shape a depth camera has measured.
 
     Args:
         arm: The connected arm, whose camera has seen the object.
+        tracked_as: The name under which the camera follows it.
+        name: The name that its folder's files give it.
+        folder: A free path for its object folder, which `save` makes.
         options: They give the object's mass, and say whether a vision model may be asked for a prior.
-        folder: The object folder in which it is saved, and refined after each trial.
     """
 
-    def __init__(self, arm: ArmClient, options: DeploymentOptions, folder: Path) -> None:
+    def __init__(self, arm: ArmClient, tracked_as: str, name: str, folder: Path, options: ConnectionOptions) -> None:
         self._arm = arm
+        self._tracked_as = tracked_as
+        self._name = name
         self._options = options
         self.folder = folder
-        self._describe(arm.seen_object())
+        self._describe()
 
-    @classmethod
-    def from_camera(cls, arm: ArmClient, options: DeploymentOptions, asks_operator: bool) -> "UnknownObject":
-        """Look at the table with the arm at rest, and save what lies there if the operator approves of it.
-
-        Args:
-            arm: The connected arm, with its depth camera.
-            options: They give the object's mass, and the folder to save it in.
-            asks_operator: Whether the operator must approve the outline. A rehearsal does not ask.
-        """
-        require_ready(arm.preflight(period=1.0))
-        with output_folder(options.save_object, "objects", "seen") as folder, new_folder(folder) as scratch:
-            unknown = cls(arm, options, folder)
-            unknown.seen.write_folder(scratch, unknown.obj)
-            width, length = 100 * np.ptp(unknown.obj.outline, axis=0)
-            note(f"The camera sees an object of {width:.1f} x {length:.1f} cm, {100 * unknown.obj.height:.1f} cm high.")
-            if asks_operator:
-                unknown._require_approval(scratch)
-        if not asks_operator:
-            note(f"On an arm, you would now approve {folder / CAMERA_PICTURE}.")
-        return unknown
+    def save(self, needs_approval: bool = False) -> None:
+        """Make the object's folder. If it `needs_approval`, the operator must first say that the outline is right."""
+        with new_folder(self.folder) as scratch:
+            self.seen.write_folder(scratch, self.obj)
+            width, length = 100 * np.ptp(self.obj.outline, axis=0)
+            note(f"The camera sees {self._name}: {width:.1f} x {length:.1f} cm, {100 * self.obj.height:.1f} cm high.")
+            if needs_approval:
+                self._require_approval(scratch)
 
     def pushed_by(self, run: ConfiguredRun) -> ConfiguredRun:
         """The run, with this object as it is now known."""
@@ -107,12 +66,16 @@ class UnknownObject:
                 if isinstance(error.__context__, KeyboardInterrupt):
                     raise KeyboardInterrupt from None
                 note(f"Warning: going on without a vision prior. {error}")
+        return self.shape_prior()
+
+    def shape_prior(self) -> tuple[Belief, str]:
+        """The prior at the centroid, and its source in words."""
         (scenario,) = choose_scenarios(self.obj)
         return scenario.prior, scenario.prior_source
 
     def refine(self) -> None:
         """Update the saved shape with the sides that the camera has seen since it was last saved."""
-        self._describe(self._arm.seen_object())
+        self._describe()
         with new_folder(self.folder, replaces=lambda path: True) as scratch:
             shutil.copytree(self.folder, scratch, dirs_exist_ok=True)
             self.seen.write_folder(scratch, self.obj)
@@ -121,10 +84,10 @@ class UnknownObject:
     def _asks_model(self) -> bool:
         return self._options.vision and bool(os.environ.get("ANTHROPIC_API_KEY"))
 
-    def _describe(self, seen: "SeenObject") -> None:
-        self.seen = seen
-        self.obj = seen.description(printable(self.folder.resolve().name), self._options.mass or NOMINAL_MASS)
-        self._arm.use_object(self.obj)
+    def _describe(self) -> None:
+        self.seen = self._arm.seen_object(self._tracked_as)
+        self.obj = self.seen.description(self._name, self._options.mass or NOMINAL_MASS)
+        self._arm.use_object(self.obj, self._tracked_as)
 
     def _require_approval(self, pictures: Path) -> None:
         sent = " Its picture then goes to Anthropic's API, for a prior." * self._asks_model

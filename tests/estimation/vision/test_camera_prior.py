@@ -1,6 +1,5 @@
 """With a key, the depth camera's own picture of an unknown object gives its prior."""
 
-from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +9,6 @@ from depth_scenes import REGION, Studio
 from phys2real.estimation.prior import read_prior, shape_prior
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.deployment_options import DeploymentOptions
-from phys2real.hardware.messages import Readiness
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.hardware.unknown_object import UnknownObject
 from phys2real.objects.model import find_object
@@ -28,12 +26,14 @@ def arm():
     for _ in range(4):
         observer.process(studio.capture(hammer).frame, studio.posture())
     observer.look()
-    seen_object = partial(observer.seen_object, "hammer")
-    return SimpleNamespace(preflight=lambda period: Readiness([]), seen_object=seen_object, use_object=id)
+    return SimpleNamespace(seen_object=observer.seen_object, use_object=lambda obj, name: None)
 
 
 def unknown(arm, vision=True):
-    return UnknownObject.from_camera(arm, DeploymentOptions("any", "sim", vision=vision), asks_operator=False)
+    folder = Path("objects/seen-1" if vision else "objects/seen-2")
+    seen = UnknownObject(arm, "hammer", folder.name, folder, DeploymentOptions("any", "sim", vision=vision))
+    seen.save()
+    return seen
 
 
 def test_the_frame_is_sent_and_the_prior_is_kept_with_the_object(api, arm):
