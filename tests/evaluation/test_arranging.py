@@ -248,7 +248,7 @@ def test_a_failure_is_reported_with_its_object(task, tmp_path):
     evaluated = phys2real.evaluate("any", task=task, episodes=1, seconds=1, methods=["dr", "privileged"], out=tmp_path)
     ((culprit, count),) = evaluated.results[0].culprits["time"].items()
     assert count == 1 and f"{culprit} was not at its goal in time" in evaluated.to_json()["summary"]
-    assert "Trial 1 of dr failed (time). At 2.0 s" in evaluated.report.read_text()
+    assert "Trial 1 of dr failed (time). At 2.0 s: " in evaluated.report.read_text()
 
 
 @pytest.mark.parametrize(

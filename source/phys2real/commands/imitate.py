@@ -16,7 +16,7 @@ from phys2real.commands.config import (
 )
 from phys2real.commands.output import print_json
 from phys2real.core.errors import InputError
-from phys2real.core.files import read_record, require_free, require_writable
+from phys2real.core.files import require_free, require_writable
 from phys2real.core.logs.reading import Log, read_log, require_log_count
 from phys2real.core.logs.selection import pushes_in
 from phys2real.core.options import option, seed_option
@@ -24,7 +24,7 @@ from phys2real.core.terminal import note
 from phys2real.geometry.offsets import without_offset
 from phys2real.learning.imitation import demonstrations_of
 from phys2real.objects.model import PushObject, same_outline
-from phys2real.runs.info import REPLAYS_FILE, Imitation, ListedTrial, ReplayList
+from phys2real.runs.info import REPLAYS_FILE, Imitation
 from phys2real.runs.run import ConfiguredRun
 
 if TYPE_CHECKING:
@@ -168,6 +168,7 @@ def _has_records(folder: Path) -> bool:
 
 def _logs_in(folder: Path, obj: PushObject) -> list[Path]:
     """In a folder from `eval` or `deploy`, the logs of the object's successful trials. In any other, all CSV files."""
+    from phys2real.evaluation.logged_trials import arranged_logs
     from phys2real.evaluation.storage import LOGS_FOLDER
     from phys2real.viewer.replays import read_replays
 
@@ -177,21 +178,13 @@ def _logs_in(folder: Path, obj: PushObject) -> list[Path]:
         if files := sorted(folder.glob("*.[cC][sS][vV]")):
             return files
         raise InputError(f"{folder} holds no push log. Give CSV files, or a folder from `eval --record` or `deploy`.")
-    if arranged := _arranged_trials(folder):
-        return _successful(folder, {folder / trial.log: trial.cause is None for trial in arranged})
+    if arranged := arranged_logs(folder):
+        return _successful(folder, arranged)
     trials = read_replays(folder).trials
     own = [trial for trial in trials if same_outline(trial.scenery.obj, obj)]
     if not own:
         raise InputError(f"{folder} is of {trials[0].scenery.obj.name}, and not of {obj.name}. Give that object.")
     return _successful(folder, {trial.log: trial.success for trial in own})
-
-
-def _arranged_trials(folder: Path) -> list[ListedTrial]:
-    """The trials of an evaluation of several objects. There are none in any other folder."""
-    if not (folder / REPLAYS_FILE).is_file():
-        return []
-    groups = read_record(folder / REPLAYS_FILE, ReplayList, "Run `eval` again.").groups
-    return [trial for group in groups if group.objects for trial in group.trials]
 
 
 def _successful(folder: Path, own: Mapping[Path, bool]) -> list[Path]:

@@ -214,7 +214,7 @@ class _Trial:
         assert self.ending is not None
         run = self.scene.first_run
         rows = {name: np.array(values) for name, values in self._rows.items()}
-        pushed = rows["pushed"]
+        pushed = rows["pushed"].astype(int)
         t = self._period * np.arange(len(pushed))
 
         def of_pushed(poses: Array) -> Array:
@@ -241,9 +241,9 @@ class _Trial:
             ),
             pushed=pushed,
         )
-        events = {"detail": self.ending.detail, "moves": len(self._moves), "bumped": tuple(self._bumped)}
         outcome = judge_arrangement(episode, self.scene, self._steps * self._period, self.ending.culprit)
-        return ArrangedTrial(replace(outcome, **events), episode)
+        outcome = replace(outcome, detail=self.ending.detail, moves=len(self._moves), bumped=tuple(self._bumped))
+        return ArrangedTrial(outcome, episode)
 
     @property
     def _pushed_name(self) -> str | None:

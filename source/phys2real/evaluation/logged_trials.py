@@ -13,13 +13,13 @@ from typing import NamedTuple
 from phys2real.core.errors import InputError
 from phys2real.core.files import read_record
 from phys2real.core.logs.reading import read_log, require_log_count
-from phys2real.core.logs.selection import choose_name, pushed_names, pushes_of, require_pushes
+from phys2real.core.logs.selection import choose_name, pushes_of, require_pushes
 from phys2real.core.text import listed
 from phys2real.estimation.system_id.attempts import Attempt, attempts_in_log, with_logged_episode
 from phys2real.estimation.system_id.training_setup import TrainingSetup
 from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRecord
 from phys2real.objects.contact_outline import as_met_by
-from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object
+from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object, same_outline
 from phys2real.objects.pusher import GREATEST_RADIUS, SHAPES, Pusher
 from phys2real.runs.info import REPLAYS_FILE, ReplayList
 from phys2real.runs.run import RUN_FILE, ConfiguredRun
@@ -30,8 +30,10 @@ OUT_OF_ROUND_WARNING = (
     "centre of mass is less certain than its sigma says. Push with a rod to measure either one."
 )
 _TRIAL_LOG = re.compile(r"trial-\d{3}\.csv")
-_OTHER_FILE = re.compile(r"(approach|truth)-\d{3}\.csv|(trial|belief)-\d{3}\.json|deployment\.json|report\.html")
-_OTHER_FOLDER = re.compile(r"object|frames-\d{3}")
+_OTHER_FILE = re.compile(
+    r"(approach|truth)-\d{3}\.csv|(trial|belief|arrangement)-\d{3}\.json|deployment\.json|report\.html"
+)
+_OTHER_FOLDER = re.compile(r"objects?|frames-\d{3}")
 
 
 def _deployment_folder(path: Path) -> DeploymentFolder | None:
@@ -74,8 +76,12 @@ def _logged_object(logs: Iterable[Path], name: str | None) -> Path | None:
 def _object_beside(place: Path, name: str | None) -> Path | None:
     """The copy of the object whose logs lie in this folder, if it is a deployment or among an evaluation's logs."""
     copy = None
-    if deployment := _deployment_folder(place):
-        copy = deployment.object
+    if folder := _deployment_folder(place):
+        deployment = folder.deployment()
+        pushed = {
+            trial.pushed: folder.object_copy(deployment, trial.pushed) for trial in folder.trials() if trial.pushed
+        }
+        copy = _named(place, pushed, name) if pushed else folder.object
     elif (replays := place.resolve().parent.parent / REPLAYS_FILE).is_file():
         for group in read_record(replays, ReplayList, "Give the object as --object.").groups:
             if any(replays.parent / Path(trial.log).parent == place.resolve() for trial in group.trials):
@@ -177,7 +183,7 @@ def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, TrialRecord
     if folder is None:
         return {}
     deployment = folder.deployment()
-    if deployment.outline != setup.obj.stored_outline:
+    if not deployment.objects and deployment.outline != setup.obj.stored_outline:
         if setup.run is not None and setup.run.info.takes_any_object:
             raise InputError(
                 f"{path} is a log of {deployment.object!r}, whose outline is not that of {setup.obj.name!r}. "
@@ -188,6 +194,30 @@ def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, TrialRecord
             f"{setup.obj.name!r}. Give the run that was deployed."
         )
     return {folder.log(trial.number): trial for trial in folder.trials()}
+
+
+def _require_pushed_object(folder: DeploymentFolder, name: str | None, setup: TrainingSetup) -> None:
+    """Refuse a folder of several objects in which the one of this name is not the setup's."""
+    if not same_outline(load_object(folder.object_copy(folder.deployment(), name)), setup.obj):
+        raise InputError(
+            f"In {folder.path}, the outline of {name} is not that of {setup.obj.name}. Choose another with --name, or "
+            "give the run `any` and leave out --object."
+        )
+
+
+def arranged_logs(folder: Path) -> dict[Path, bool]:
+    """Whether each logged trial succeeded, in a folder of several objects. It is empty for any other folder."""
+    if deployment := _deployment_folder(folder):
+        logs = {deployment.log(trial.number): trial.success for trial in deployment.trials() if trial.pushed}
+        return {log: success for log, success in logs.items() if _has_rows(log)}
+    if not (folder / REPLAYS_FILE).is_file():
+        return {}
+    groups = read_record(folder / REPLAYS_FILE, ReplayList, "Run `eval` again.").groups
+    return {folder / trial.log: trial.cause is None for group in groups if group.objects for trial in group.trials}
+
+
+def _has_rows(log: Path) -> bool:
+    return log.exists() and log.read_bytes().count(b"\n") >= 2
 
 
 def _logs(paths: Sequence[Path], setup: TrainingSetup) -> Iterator[tuple[Path, TrialRecord | None]]:
@@ -228,12 +258,15 @@ def read_attempts(
     read = {}
     for done, (path, trial) in enumerate(logs.values()):
         show(done, len(logs))
-        if trial is None or (path.exists() and path.read_bytes().count(b"\n") >= 2):
+        if trial is None or _has_rows(path):
             read[path] = read_log(path, setup.obj.gyration_radius, in_full=True)
     chosen = choose_name(list(read.values()), setup.obj.name, logged_name)
     pushes = {path: pushes_of(log, chosen, setup.obj.height) for path, log in read.items()}
     if pushes:
         require_pushes(list(pushes.values()), chosen or setup.obj.name)
+
+    for path in {path.parent for path, trial in logs.values() if trial and trial.pushed and trial.pushed == chosen}:
+        _require_pushed_object(DeploymentFolder(path), chosen, setup)
 
     attempts = []
     warnings = [OUT_OF_ROUND_WARNING] if setup.out_of_round else []
@@ -242,9 +275,7 @@ def read_attempts(
         if trial is None:
             found, noted = attempts_in_log(name, pushes[path], setup)
             attempts += found
-        elif path in read and chosen not in (pushed_names([read[path]]) or [chosen]):
-            continue
-        else:
+        elif trial.pushed in (None, chosen):
             recorded = Attempt(name, path, None, trial.success, trial.stop, trial.detail)
             attempt, noted = with_logged_episode(recorded, pushes.get(path))
             attempts.append(attempt)

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import shapely
@@ -266,7 +266,7 @@ def _record(
             on_step(controller.name)
 
     # An estimator may give an optional part at some steps only, and then there is no series of it.
-    series = {name: np.stack(values, axis=1) for name, values in rows.items() if len(values) == steps + 1}
+    series: dict[str, Any] = {name: np.stack(values, 1) for name, values in rows.items() if len(values) == steps + 1}
     t = settings.period * np.arange(steps + 1)
     tracked_goals = with_offset(np.stack(goals, axis=1), settings.twin.correction).tolist()
     episodes = []

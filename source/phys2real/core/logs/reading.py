@@ -165,7 +165,9 @@ def _held(target: Array | None) -> Array | None:
 
 def _moves(episode: Episode) -> list[Episode]:
     """The episode, cut wherever the pusher turns to another object."""
-    changes = [] if episode.pushed is None else 1 + np.flatnonzero(np.diff(episode.pushed))
+    if episode.pushed is None:
+        return [episode]
+    changes = 1 + np.flatnonzero(np.diff(episode.pushed))
     return [episode.between(first, end) for first, end in itertools.pairwise([0, *changes, len(episode.t)])]
 
 

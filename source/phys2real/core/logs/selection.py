@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from phys2real.core.episode import ObjectTrack
+from phys2real.core.episode import NO_OBJECT, ObjectTrack
 from phys2real.core.errors import InputError
 from phys2real.core.logs.reading import Log
 from phys2real.core.text import listed
@@ -24,8 +24,10 @@ _AVERAGED_ROWS = 5
 
 def pushed_names(logs: Sequence[Log]) -> list[str]:
     """The names of the objects that the logs push, in order of appearance."""
-    episodes = [episode for log in logs for episode in log.episodes if episode.pushed is not None]
-    names = (each.objects[index].name for each in episodes for index in dict.fromkeys(each.pushed) if index >= 0)  # type: ignore[arg-type]
+    names = []
+    for episode in (episode for log in logs for episode in log.episodes):
+        if episode.pushed is not None:
+            names += [episode.objects[index].name for index in dict.fromkeys(episode.pushed) if index != NO_OBJECT]
     return list(dict.fromkeys(names))
 
 
@@ -68,7 +70,7 @@ def pushes_of(log: Log, name: str | None, object_height: float) -> Log:
     for episode in log.episodes:
         is_kept = np.ones(len(episode.t), bool)
         if episode.pusher_height is not None:
-            highest = min(np.nanmin(episode.pusher_height) + LIFTED, max(object_height, LIFTED))
+            highest = min(float(np.nanmin(episode.pusher_height)) + LIFTED, max(object_height, LIFTED))
             is_kept &= ~(episode.pusher_height > highest)
         if episode.pushed is not None:
             is_kept &= np.isin(episode.pushed, [i for i, track in enumerate(episode.objects) if track.name == name])

@@ -21,6 +21,7 @@ from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import Evaluation, Grid, Spectate, run_grid
 from phys2real.evaluation.reports import figures, listings
 from phys2real.evaluation.reports.animations import PLAYBACK_SPEED, animation
+from phys2real.evaluation.reports.failures import cause_in_words, failure_in_words
 from phys2real.evaluation.reports.summary import COMPARISON_NOTE, summary_of
 from phys2real.evaluation.storage import TRIALS_FILE, LogWriter, write_trials
 from phys2real.evaluation.suite import SUITE_VERSION
@@ -182,11 +183,11 @@ def _failures(evaluation: Evaluation, scenario: Scenario) -> list[tuple[str, str
         seconds = evaluation.episodes[key][index].t[-1]
         caption = f"Trial {index + 1} of {method} failed ({outcome.cause}). "
         if evaluation.objects:
-            failure = listings.failure_in_words(str(outcome.cause), outcome.culprit)
-            caption += f"At {seconds:.1f} s, {failure}. {outcome.detail}".strip()
+            failure = outcome.detail or f"{failure_in_words(str(outcome.cause), outcome.culprit)}."
+            caption += f"At {seconds:.1f} s: {failure}"
         else:
             caption += (
-                f"{listings.cause_in_words(str(outcome.cause)).capitalize()}. At {seconds:.1f} s it was "
+                f"{cause_in_words(str(outcome.cause)).capitalize()}. At {seconds:.1f} s it was "
                 f"{100 * outcome.position_error:.1f} cm and {math.degrees(outcome.yaw_error):.0f}° from the goal."
             )
         shown.append((caption, animation(evaluation, key, index)))

@@ -1,12 +1,12 @@
 """The results of an evaluation as rows and columns of text, for its report. `summary` has the terminal's listing."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.control.scenarios import Scenario
-from phys2real.core.episode import DIVERGED, FELL, TOPPLED, TOUCHED
+from phys2real.core.episode import TOUCHED
 from phys2real.core.text import listed
 from phys2real.evaluation.findings import (
     ENVELOPE_SUCCESS,
@@ -18,7 +18,8 @@ from phys2real.evaluation.findings import (
     SuiteRow,
 )
 from phys2real.evaluation.grid import Evaluation
-from phys2real.evaluation.outcomes import CAUSES, CONTACTS, MISSED, STRUCK, STUCK
+from phys2real.evaluation.outcomes import CONTACTS
+from phys2real.evaluation.reports.failures import cause_in_words, failures_by_object
 from phys2real.evaluation.statistics import NOTABLE_TIME, Pairing, Ratio, Result
 from phys2real.geometry.offsets import describe as describe_offset
 from phys2real.task.settings import Tolerances
@@ -26,17 +27,6 @@ from phys2real.task.settings import Tolerances
 type Row = tuple[str, ...]
 
 ARRANGING_TIME = "Time runs until they all are there for good, or to the time limit."
-_FAILURE_VERBS = {
-    "time": "was not at its goal in time",
-    TOUCHED: "touched an obstacle",
-    TOPPLED: "toppled",
-    FELL: "fell off the table",
-    DIVERGED: "was lost by the simulator",
-    STUCK: "was stuck",
-    STRUCK: "was hit by the arm from above",
-    MISSED: "was left off its goal",
-}
-"""For each cause of failure, the words that follow the name of the object that it concerns."""
 _PAIRING_COLUMNS = ("Trials gained", "Trials lost", "Change in time", "Verdict")
 _VERDICT = f"A verdict needs p < 0.05 on those counts (McNemar's test), or a change in time beyond {NOTABLE_TIME:.0%}."
 
@@ -85,16 +75,6 @@ def lead_method(methods: Sequence[str]) -> str:
     return DEFAULT_METHOD if DEFAULT_METHOD in methods else methods[0]
 
 
-def cause_in_words(cause: str) -> str:
-    """Why a trial failed, as a clause such as "the object tilted past 45°"."""
-    return CAUSES.get(cause, "the engine ended it")
-
-
-def failure_in_words(cause: str, culprit: str | None) -> str:
-    """Why a trial of several objects failed, as a clause such as "mug toppled"."""
-    return f"{culprit or 'the arm or an object'} {_FAILURE_VERBS.get(cause, 'failed')}"
-
-
 def correction_note(findings: Findings) -> str:
     """A caution about the comparison with a parent run if the fine-tuned run corrects a calibration offset."""
     correction = findings.evaluations[0].run.settings.twin.correction
@@ -121,15 +101,6 @@ def scenario_listings(evaluation: Evaluation, scenario: Scenario) -> list[Listin
     has_ensemble = any(each.ensemble is not None for kept in evaluation.episodes.values() for each in kept.values())
     listings += [_estimation_listing(estimating, has_ensemble), _failure_listing(results)]
     return [listing for listing in listings if listing.rows]
-
-
-def failures_by_object(result: Result) -> Iterator[tuple[str, str, int]]:
-    """Each cause of failure, the object that it concerns, and the number of trials. No one object is an empty name."""
-    for cause, count in result.failures.items():
-        culprits = (result.culprits or {}).get(cause, {})
-        yield from ((cause, name, own) for name, own in culprits.items())
-        if rest := count - sum(culprits.values()):
-            yield cause, "", rest
 
 
 def _arrangement_listings(evaluation: Evaluation, results: Sequence[Result]) -> list[Listing]:

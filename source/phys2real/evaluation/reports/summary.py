@@ -10,14 +10,13 @@ runs, each is also compared with the first run, on that method. The summary says
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from phys2real.core.episode import FELL, TOPPLED
 from phys2real.core.text import counted, listed
 from phys2real.evaluation.findings import ENVELOPE_SUCCESS, EnvelopeCurve, Findings, SuiteRow, SweepPoint
 from phys2real.evaluation.grid import ENGINE_TITLES, Evaluation
+from phys2real.evaluation.reports.failures import failure_sentences
 from phys2real.evaluation.reports.listings import (
     ARRANGING_TIME,
     Listing,
@@ -25,8 +24,6 @@ from phys2real.evaluation.reports.listings import (
     correction_note,
     count_of,
     envelope_listing,
-    failure_in_words,
-    failures_by_object,
     interval_of,
     lead_method,
 )
@@ -128,12 +125,14 @@ def summary_of(findings: Findings) -> Summary:
 
     if len(by_run) > 1:
         runs = _Contest.of("run", first.label, {label: (own, lead) for label, own in by_run.items()})
-        sentences = [f"With the method {lead}, the run {_successes(runs, where)}", *_verdicts(runs), *_accidents(runs)]
+        sentences = [f"With the method {lead}, the run {_successes(runs, where)}", *_verdicts(runs)]
+        sentences += failure_sentences(runs.results.values(), runs.noun)
         if verdicts := " ".join(_verdicts(methods)):
             sentences.append(f"Within the run {first.label}, {verdicts[0].lower()}{verdicts[1:]}")
         return Summary(" ".join(sentences), _contest_listing(runs))
 
-    sentences = [f"The method {_successes(methods, where)}", *_verdicts(methods), *_accidents(methods)]
+    sentences = [f"The method {_successes(methods, where)}", *_verdicts(methods)]
+    sentences += failure_sentences(methods.results.values(), methods.noun)
     listing = _suite_listing(findings.suite) if findings.suite else _contest_listing(methods)
     if on_franka := [each for each in findings.evaluations if each not in on_engine]:
         franka = _between_methods(on_franka)
@@ -250,35 +249,6 @@ def _verdicts(contest: _Contest) -> Iterator[str]:
         yield "Most trials failed, so their times say little."
     else:
         yield f"{too_few} in time."
-
-
-def _accidents(contest: _Contest) -> Iterator[str]:
-    """A sentence that counts the trials in which the object toppled or fell, or with several objects, any failed."""
-    if any(result.culprits is not None for result in contest.results.values()):
-        yield from _failures_by_object(contest)
-        return
-    causes = sum((Counter(result.failures) for result in contest.results.values()), Counter[str]())
-    words = {TOPPLED: "toppled", FELL: "fell off the table"}
-    if clauses := [f"{verb} in {counted(causes[cause], 'trial')}" for cause, verb in words.items() if causes[cause]]:
-        subject = f"Over all {contest.noun}s, the object" if len(contest.results) > 1 else "The object"
-        yield f"{subject} {' and '.join(clauses)}."
-
-
-def _failures_by_object(contest: _Contest) -> Iterator[str]:
-    counts: Counter[tuple[str, str]] = Counter()
-    for result in contest.results.values():
-        counts += Counter({(cause, name): count for cause, name, count in failures_by_object(result)})
-    clauses = [
-        f"{failure_in_words(cause, name)} in {counted(count, 'trial')}"
-        for (cause, name), count in counts.most_common(MOST_NAMED)
-    ]
-    if others := counts.total() - sum(count for _, count in counts.most_common(MOST_NAMED)):
-        clauses.append(f"{counted(others, 'more trial')} failed in other ways")
-    over_all = f"Over all {contest.noun}s" if len(contest.results) > 1 else "In the failures"
-    if clauses:
-        yield f"{over_all}, {listed(clauses)}."
-    if bumps := sum(result.bumps or 0 for result in contest.results.values()):
-        yield f"An object was moved by accident in {counted(bumps, 'trial')}."
 
 
 def _in_words(difference: Difference) -> str:
