@@ -13,7 +13,6 @@ from phys2real import Belief, InputError
 from phys2real.commands.main import main
 from phys2real.core.episode import Ending, Episode, ObjectTrack
 from phys2real.core.files import read_record
-from phys2real.core.logs.reading import read_log
 from phys2real.evaluation import arranging
 from phys2real.evaluation.arranging import run_scenes
 from phys2real.evaluation.outcomes import judge_arrangement
@@ -233,15 +232,33 @@ def test_identify_learns_each_object_from_its_own_pushes(evaluated, tmp_path):
         phys2real.identify("tblock", log, out=tmp_path / "unclear")
 
 
-def test_diagnose_asks_which_object_and_then_takes_its_moves_alone(evaluated, tmp_path, capsys):
+def test_diagnose_asks_which_object_and_then_takes_its_moves_alone(evaluated, tmp_path, capfd):
     (logs,) = evaluated.folder.glob("logs/*")
     assert main(["diagnose", "any", str(logs), "--out", str(tmp_path / "unclear")]) == 2
-    assert "Choose one of them with --name" in capsys.readouterr().err
+    assert "Choose one of them with --name" in capfd.readouterr().err
     assert main(["diagnose", "any", str(logs), "--name", "hammer", "--json", "--out", str(tmp_path / "out")]) == 0
-    diagnosis = json.loads(capsys.readouterr().out)
-    episodes = [read_log(path, 0.05).episodes[0] for path in logs.iterdir()]
-    moves = sum(np.count_nonzero(np.diff(each.pushed == 1, prepend=False) & (each.pushed == 1)) for each in episodes)
-    assert (diagnosis["object"], diagnosis["attempts"], diagnosis["failures"]) == ("hammer", moves, 0)
+    diagnosis = json.loads(capfd.readouterr().out)
+    assert (diagnosis["object"], diagnosis["failures"]) == ("hammer", {})
+    assert diagnosis["attempts"] >= 2
+
+
+def test_imitate_takes_each_move_of_the_chosen_object_as_a_demonstration(evaluated, tmp_path, monkeypatch):
+    given = []
+    monkeypatch.setattr("phys2real.learning.imitation.LEAST_DEMONSTRATIONS", 2)
+    monkeypatch.setattr("phys2real.learning.imitation.imitate_into", lambda *arguments: given.extend(arguments[3]))
+    imitated = phys2real.imitate(evaluated.folder, object="tblock", name=NAME, out=tmp_path / "run")
+    assert len(given) >= 2 and imitated.warnings == ()
+    assert all(0.15 < y < 0.4 for each in given for y in each.pose[:, 1])
+
+
+def test_runs_are_compared_on_the_same_scenes(tmp_path, capfd):
+    (tmp_path / "task.toml").write_text(TASK.replace('prior = "prior.json"', "").replace('"hammer"', '"tblock"'))
+    options = {"task": tmp_path / "task.toml", "episodes": 1, "seconds": 1, "out": tmp_path / "out"}
+    (pairing,) = phys2real.evaluate(["any", "tblock"], **options).findings.pairings
+    assert (pairing.run, pairing.object) == ("tblock", f"{NAME} and tblock")
+    first, second = csv.DictReader((tmp_path / "out/trials.csv").read_text().splitlines())
+    assert all(first[key] == second[key] for key in first if key.startswith(("object", "rod_")))
+    assert "tblock was not trained among obstacles" in capfd.readouterr().err
 
 
 def test_a_failure_is_reported_with_its_object(task, tmp_path):

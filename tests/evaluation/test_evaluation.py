@@ -19,7 +19,9 @@ from phys2real.core.logs.reading import read_log
 from phys2real.core.reports import wilson
 from phys2real.evaluation.findings import Findings
 from phys2real.evaluation.grid import evaluate_run
+from phys2real.evaluation.options import EvaluationOptions
 from phys2real.evaluation.outcomes import judge
+from phys2real.evaluation.planning import plan_evaluation
 from phys2real.evaluation.reports.folder import write_report
 from phys2real.evaluation.statistics import paired_ratio, summarise
 from phys2real.evaluation.trials import standard_trials
@@ -149,6 +151,12 @@ def test_recorded_logs_are_those_of_the_trials_and_diagnose_finds_their_latency(
     diagnosis = json.loads(capfd.readouterr().out)
     assert (diagnosis["attempts"], diagnosis["gap"]) == (4, "control")
     assert "pose latency" in diagnosis["cause"]
+
+
+def test_runs_of_different_presets_meet_the_same_trials():
+    (experiment,) = plan_evaluation(EvaluationOptions(("any", "tblock"), episodes=3))
+    first, second = (vars(each.trials.conditions) for each in experiment.evaluations())
+    assert all(torch.equal(first[field], second[field]) for field in first)
 
 
 def test_runs_are_paired_on_the_same_trials_and_only_training_seeds_are_pooled(capfd, run_copy, tmp_path):

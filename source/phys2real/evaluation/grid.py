@@ -200,7 +200,9 @@ class Evaluation:
         experiment, run = self.experiment, self.run
         conditions = experiment.conditions
         if conditions is None:
-            conditions = standard_trials(run, experiment.scenarios, experiment.episodes, experiment.seed)
+            conditions = standard_trials(
+                experiment.first_run, experiment.scenarios, experiment.episodes, experiment.seed
+            )
         has_edges = bool(run.surroundings.table)
         com_area = com_area_of(run, conditions, experiment.scenarios, self.methods) if has_edges else None
         return DrawnTrials(*among_obstacles(run, conditions, len(experiment.scenarios), experiment.seed, com_area))

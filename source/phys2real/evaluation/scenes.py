@@ -58,7 +58,9 @@ class TableScene:
 
         stream = np.random.SeedSequence(self.seed, spawn_key=(1,)).generate_state(1).item()
         objects = [run.obj for run in self.runs.values()]
-        drawn = Sampler(objects, self.first_run.settings, torch.Generator().manual_seed(stream)).draw(len(objects))
+        # Presets draw different amounts of random numbers, and runs of any preset must meet the same trial.
+        settings = self.first_run.settings.model_copy(update={"frame": "contact"})
+        drawn = Sampler(objects, settings, torch.Generator().manual_seed(stream)).draw(len(objects))
         drawn.start[:] = torch.tensor([self.starts[name] for name in self.runs])
         for name in OF_THE_CELL:
             getattr(drawn, name)[1:] = getattr(drawn, name)[0]

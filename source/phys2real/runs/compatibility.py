@@ -41,7 +41,8 @@ def hazard_in_task(run: ConfiguredRun) -> Hazard | None:
 
 def departures(run: ConfiguredRun) -> list[str]:
     """Return a warning for each way in which the configured task differs from what the policy was trained for."""
-    unready = unready_for_obstacles(run) if run.surroundings.obstacles or run.protocol.trial.layout else None
+    has_obstacles = run.surroundings.obstacles or run.protocol.trial.layout or len(run.protocol.objects) > 1
+    unready = unready_for_obstacles(run) if has_obstacles else None
     return [*_of_motion(run), *_of_object(run), *_of_pusher(run), *_of_workspace(run), *filter(None, [unready])]
 
 

@@ -1,10 +1,16 @@
 """Opening the `[[objects]]` of a task: a `ConfiguredRun` for each, by the object's name."""
 
+import os
 from pathlib import Path
 
+import numpy as np
+import shapely
+
 from phys2real.core.errors import InputError
+from phys2real.geometry.poses import Pose, to_base_frame
 from phys2real.objects.model import OBJECT_FILE, built_in_objects
 from phys2real.runs.run import ConfiguredRun
+from phys2real.task.goals import footprint_at
 from phys2real.task.objects import ListedObject, overlapping_pair
 from phys2real.task.protocol import START_YAWS
 
@@ -19,7 +25,7 @@ def open_objects(run: ConfiguredRun, given_object: object = None) -> dict[str, C
         given_object: What the user gave as `--object`, if anything. It conflicts with a list of objects.
 
     Raises:
-        InputError: A folder is missing, the run cannot push one of the objects, or two of them overlap at the start.
+        InputError: A folder is missing, the run cannot push one of the objects, or a start is impossible.
     """
     listed = run.protocol.objects
     if listed and given_object:
@@ -28,7 +34,10 @@ def open_objects(run: ConfiguredRun, given_object: object = None) -> dict[str, C
     objects = {name: each.obj for name, each in runs.items()}
     open_yaws = [each.name for each in listed if len(each.start) == 2]
     for index in range(START_YAWS if open_yaws else 1):
-        if pair := overlapping_pair(objects, run.protocol.object_starts(index)):
+        starts = run.protocol.object_starts(index)
+        for name, start in starts.items():
+            _require_place(runs[name], name, start)
+        if pair := overlapping_pair(objects, starts):
             is_by_yaw = any(name in open_yaws for name in pair)
             when = " at some of the yaws that they take in turn" if is_by_yaw else ""
             remedy = "Move them apart, or give each start a yaw" if is_by_yaw else "Move them apart; they may touch"
@@ -36,9 +45,19 @@ def open_objects(run: ConfiguredRun, given_object: object = None) -> dict[str, C
     return runs
 
 
+def _require_place(run: ConfiguredRun, name: str, start: Pose) -> None:
+    """Refuse a start that is off the table, or on an obstacle."""
+    centroid = to_base_frame(np.array(run.obj.centroid[:2]), np.array(start))
+    if (table := run.surroundings.table) and not shapely.contains_xy(shapely.Polygon(table), *centroid):
+        raise InputError(f"The start of {name} in [[objects]] is not on the table. Move it, or correct `table`.")
+    footprint = footprint_at(run.obj, start)
+    if any(footprint.intersects(shapely.Polygon(each.polygon)) for each in run.surroundings.obstacles):
+        raise InputError(f"The start of {name} in [[objects]] touches an obstacle. Move one of them.")
+
+
 def _with_listed_object(run: ConfiguredRun, listed: ListedObject) -> ConfiguredRun:
     folder = Path(listed.object)
-    if not (folder / OBJECT_FILE).is_file() and listed.object not in built_in_objects():
+    if not os.path.isfile(folder / OBJECT_FILE) and listed.object not in built_in_objects():
         raise InputError(
             f"The task file lists {listed.name} in [[objects]], but {listed.object!r:.300} is not an object's folder. "
             f"As its `object`, give a folder from `import` or `scan`, relative to the task file, or one of: "

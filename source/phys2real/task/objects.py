@@ -5,6 +5,7 @@ Units are metres and radians, and poses are in the robot's base frame. `runs.obj
 
 import itertools
 import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Self
@@ -80,10 +81,10 @@ class ListedObject(Record):
 
     def relative_to(self, folder: Path) -> Self:
         """Return the section with its paths taken from `folder`, which holds the task file."""
-        path = folder / Path(self.object).expanduser()
-        is_built_in = self.object in built_in_objects() and not (path / OBJECT_FILE).is_file()
+        path = folder / os.path.expanduser(self.object)
+        is_built_in = self.object in built_in_objects() and not os.path.isfile(path / OBJECT_FILE)
         source = built_in_objects()[self.object] if is_built_in else path
-        prior = self.prior and str(folder / Path(self.prior).expanduser())
+        prior = self.prior and str(folder / os.path.expanduser(self.prior))
         return self.model_copy(update={"object": str(source), "prior": prior})
 
 

@@ -9,10 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from phys2real.core.episode import NO_OBJECT, ObjectTrack
+from phys2real.core.episode import NO_OBJECT
 from phys2real.core.errors import InputError
 from phys2real.core.logs.reading import Log
 from phys2real.core.text import listed
+from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import wrap
 
 LIFTED = 0.015
@@ -75,8 +76,11 @@ def pushes_of(log: Log, name: str | None, object_height: float) -> Log:
         if episode.pushed is not None:
             is_kept &= np.isin(episode.pushed, [i for i, track in enumerate(episode.objects) if track.name == name])
         edges = np.flatnonzero(np.diff(np.pad(is_kept, 1).astype(int))).reshape(-1, 2)
-        for stretch in (episode.between(first, end) for first, end in edges):
-            if moved := [track.name for track in stretch.objects if track.name != name and _has_moved(track)]:
+        for first, end in edges:
+            stretch = episode.between(first, end)
+            if end < len(episode.t) and stretch.objects and not _has_moved(stretch.pose):
+                continue  # the pusher has yet to rise from its last move
+            if moved := [track.name for track in stretch.objects if track.name != name and _has_moved(track.pose)]:
                 warnings.append(
                     f"The push of {name} at t = {stretch.t[0]:.1f} s in {log.path} is left out, since it also moves "
                     f"{listed(moved)}."
@@ -115,11 +119,12 @@ def require_pushes(logs: Sequence[Log], name: str) -> None:
         )
 
 
-def _has_moved(track: ObjectTrack) -> bool:
-    seen = track.pose[np.isfinite(track.pose).all(axis=1)]
+def _has_moved(poses: Array) -> bool:
+    seen = poses[np.isfinite(poses).all(axis=1)]
     if len(seen) == 0:
         return False
     change = seen - seen[0]
     change[:, 2] = wrap(change[:, 2])
-    x, y, yaw = np.median(change[-_AVERAGED_ROWS:], axis=0) - np.median(change[:_AVERAGED_ROWS], axis=0)
+    rows = min(_AVERAGED_ROWS, (len(seen) + 1) // 2)
+    x, y, yaw = np.median(change[-rows:], axis=0) - np.median(change[:rows], axis=0)
     return bool(np.hypot(x, y) > _MOVED[0] or abs(yaw) > _MOVED[1])
