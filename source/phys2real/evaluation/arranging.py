@@ -214,7 +214,7 @@ class _Trial:
         assert self.ending is not None
         run = self.scene.first_run
         rows = {name: np.array(values) for name, values in self._rows.items()}
-        pushed = rows["pushed"].astype(int)
+        pushed = np.array(self._rows["pushed"], dtype=np.int64)
         t = self._period * np.arange(len(pushed))
 
         def of_pushed(poses: Array) -> Array:

@@ -279,6 +279,8 @@ def read_attempts(
             recorded = Attempt(name, path, None, trial.success, trial.stop, trial.detail)
             attempt, noted = with_logged_episode(recorded, pushes.get(path))
             attempts.append(attempt)
+        else:
+            continue
         warnings += noted
     if not any(attempt.episode for attempt in attempts):
         stops = ", ".join(sorted({str(attempt.stop) for attempt in attempts}))

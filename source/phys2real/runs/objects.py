@@ -57,7 +57,8 @@ def _require_place(run: ConfiguredRun, name: str, start: Pose) -> None:
 
 def _with_listed_object(run: ConfiguredRun, listed: ListedObject) -> ConfiguredRun:
     folder = Path(listed.object)
-    if not os.path.isfile(folder / OBJECT_FILE) and listed.object not in built_in_objects():
+    is_folder = os.path.isfile(folder / OBJECT_FILE)  # noqa: PTH113 (pathlib raises for too long a name)
+    if not is_folder and listed.object not in built_in_objects():
         raise InputError(
             f"The task file lists {listed.name} in [[objects]], but {listed.object!r:.300} is not an object's folder. "
             f"As its `object`, give a folder from `import` or `scan`, relative to the task file, or one of: "

@@ -81,10 +81,14 @@ class ListedObject(Record):
 
     def relative_to(self, folder: Path) -> Self:
         """Return the section with its paths taken from `folder`, which holds the task file."""
-        path = folder / os.path.expanduser(self.object)
-        is_built_in = self.object in built_in_objects() and not os.path.isfile(path / OBJECT_FILE)
+
+        def located(path: str) -> Path:
+            return folder / os.path.expanduser(path)  # noqa: PTH111 (pathlib raises for an unknown user)
+
+        path = located(self.object)
+        is_built_in = self.object in built_in_objects() and not (path / OBJECT_FILE).is_file()
         source = built_in_objects()[self.object] if is_built_in else path
-        prior = self.prior and str(folder / os.path.expanduser(self.prior))
+        prior = self.prior and str(located(self.prior))
         return self.model_copy(update={"object": str(source), "prior": prior})
 
 

@@ -167,7 +167,7 @@ def _moves(episode: Episode) -> list[Episode]:
     """The episode, cut wherever the pusher turns to another object."""
     if episode.pushed is None:
         return [episode]
-    changes = 1 + np.flatnonzero(np.diff(episode.pushed))
+    changes = (np.flatnonzero(np.diff(episode.pushed)) + 1).tolist()
     return [episode.between(first, end) for first, end in itertools.pairwise([0, *changes, len(episode.t)])]
 
 

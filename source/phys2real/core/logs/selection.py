@@ -71,7 +71,8 @@ def pushes_of(log: Log, name: str | None, object_height: float) -> Log:
     for episode in log.episodes:
         is_kept = np.ones(len(episode.t), bool)
         if episode.pusher_height is not None:
-            highest = min(float(np.nanmin(episode.pusher_height)) + LIFTED, max(object_height, LIFTED))
+            lowest = float(np.nanmin(episode.pusher_height))
+            highest: float = min(lowest + LIFTED, max(object_height, LIFTED))
             is_kept &= ~(episode.pusher_height > highest)
         if episode.pushed is not None:
             is_kept &= np.isin(episode.pushed, [i for i, track in enumerate(episode.objects) if track.name == name])
