@@ -96,3 +96,13 @@ def test_another_labs_log_is_cut_where_pusher_z_shows_a_lift(tmp_path, lift, row
     np.savetxt(tmp_path / "log.csv", table, delimiter=",", header=header)
     (log,) = pushes_in([read_log(tmp_path / "log.csv", 0.05)], "mug", 0.05, None)
     assert [len(each.t) for each in log.episodes] == rows
+
+
+@pytest.mark.parametrize(("named_rows", "name"), [(0, "object1"), (1, "mug")])
+def test_a_pose_is_kept_where_its_name_is_left_out(tmp_path, named_rows, name):
+    header = "t,object_x,object_y,object_yaw,pusher_x,pusher_y,object_name,object1_name,object1_x,object1_y,object1_yaw"
+    lines = [f"{0.02 * row},0.5,0,0,0.4,0,box,{'mug' * (row < named_rows)},0.6,0.2,1" for row in range(3)]
+    (tmp_path / "log.csv").write_text("\n".join([header, *lines]))
+    (read,) = read_log(tmp_path / "log.csv", 0.05).episodes
+    assert [track.name for track in read.objects] == [name, "box"]
+    assert read.objects[0].pose.tolist() == [[0.6, 0.2, 1.0]] * 3

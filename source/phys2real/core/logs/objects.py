@@ -61,6 +61,8 @@ def object_tracks(
 ) -> tuple[tuple[ObjectTrack, ...], np.ndarray | None]:
     """An episode's `objects` and `pushed`, from its columns. They are empty and None if the log names no object.
 
+    A pose without a name takes the only name in its column, or else is called after the column, as in `object2`.
+
     Args:
         numbers: (n,) each: the columns by their names. Those of `NAME_COLUMNS` hold indices into `texts`, or NaN.
         texts: The names in the log.
@@ -73,15 +75,20 @@ def object_tracks(
         return np.column_stack([numbers.get(column, unknown) for column in columns])
 
     tracks: dict[int, ObjectTrack] = {}
+    texts = list(texts)
 
     def track_of(code: float) -> ObjectTrack:
         pose = np.full((len(unknown), 3), np.nan)
         return tracks.setdefault(int(code), ObjectTrack(texts[int(code)], pose))
 
     for index in range(MAX_OBJECTS):
-        codes = numbers.get(name_column(index), unknown)
+        codes, poses = numbers.get(name_column(index), unknown), stacked(pose_columns(index))
+        named = np.unique(codes[np.isfinite(codes)])
+        if (lacks_name := np.isnan(codes) & np.isfinite(poses).all(axis=1)).any():
+            texts.append(f"object{index + 1}")
+            codes = np.where(lacks_name, named[0] if len(named) == 1 else len(texts) - 1, codes)
         for code in np.unique(codes[np.isfinite(codes)]):
-            track_of(code).pose[codes == code] = stacked(pose_columns(index))[codes == code]
+            track_of(code).pose[codes == code] = poses[codes == code]
             if np.isfinite(true_pose := stacked(pose_columns(index, is_true=True))).any():
                 tracks[int(code)] = tracks[int(code)]._replace(true_pose=true_pose)
     pushed = np.full(len(unknown), NO_OBJECT)
