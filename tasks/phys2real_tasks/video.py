@@ -9,7 +9,7 @@ import torch
 
 from phys2real.core.episode import Episode
 from phys2real.objects.shapes import ANY, find_objects
-from phys2real.viewer.scene import Scenery
+from phys2real.viewer.scene import SceneObject, Scenery
 from phys2real.viewer.video import Panel, require_video, write_video
 
 
@@ -72,7 +72,7 @@ class ClipRecorder:
             true_com=rows[0, 8:] if has_one_com else None,
         )
         folders = [] if env.cfg.object == ANY else find_objects(env.cfg.object)
-        scenery = Scenery(env.task.obj, folders[0] if folders else None, env.task.settings.pusher)
+        scenery = Scenery([SceneObject(env.task.obj, folders[0] if folders else None)], env.task.settings.pusher)
         write_video(self._free_path(), [Panel(scenery.obj.name, scenery, episode)], "Simulated in Isaac Lab")
 
     def _free_path(self) -> Path:

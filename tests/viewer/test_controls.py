@@ -22,7 +22,7 @@ from phys2real.viewer.live import Clip, ClipFrame, Conclusion, Finished, PageSet
 from phys2real.viewer.live_process import HOLD_SECONDS, RELOAD_SECONDS, VISITOR_SECONDS, LivePage
 from phys2real.viewer.replay_page import ReplayPage
 from phys2real.viewer.replays import read_replays
-from phys2real.viewer.scene import Moment, Scenery
+from phys2real.viewer.scene import Moment, ObjectState, SceneObject, Scenery
 from phys2real.viewer.serving import LOOPBACK, Address, serving
 from phys2real.viewer.side_panel import Inputs
 
@@ -210,9 +210,9 @@ def test_a_replay_lists_failures_first_and_its_slider_moves_the_object(visitor, 
 def live(visitor, tblock):
     """The page of an evaluation that has finished, with two clips of 1 s."""
     visitor.page = LivePage(visitor.server, PageSetup(Address(), "eval", "", plays_every_clip=True))
-    moments = [Moment(np.array([0.5, 0.0, 0.0]), np.array([0.4, 0.2, 0.0]))] * 2
+    moments = [Moment([ObjectState(np.array([0.5, 0.0, 0.0]))], np.array([0.4, 0.2, 0.0]))] * 2
     for number, method in enumerate(("dr", "vlm"), start=1):
-        visitor.page.take(Clip(number, method, [Scenery(tblock, None, Pusher())] * 2, seconds=1.0))
+        visitor.page.take(Clip(number, method, [Scenery([SceneObject(tblock, None)], Pusher())] * 2, seconds=1.0))
         for seconds in (0.0, 1.0):
             visitor.page.take(ClipFrame(seconds, moments, f"at {seconds} s"))
         visitor.page.take(Conclusion(f"{method} ended."))

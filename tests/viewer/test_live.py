@@ -47,9 +47,9 @@ def push_until_there(demo):
 def test_the_belief_finds_a_moved_weight_and_a_knocked_object_comes_back(name):
     demo = DemoSimulation(ConfiguredRun.open("any"), *stock_objects()[name][:2], "filter")
     demo.move_weight(-9, 0.0)
-    prior = demo.moment.belief
+    prior = demo.moment.objects[0].belief
     push_until_there(demo)
-    belief = demo.moment.belief
+    belief = demo.moment.objects[0].belief
     assert math.dist(belief.mean, demo.com) < 0.5 * math.dist(prior.mean, demo.com)
     assert max(belief.sigma) < max(prior.sigma)
     demo.knock()
@@ -80,7 +80,7 @@ def test_whatever_is_done_to_the_demo_eval_accepts_its_task(tmp_path):
                 demo.set_obstacles([*demo.obstacles[-2:], block(*(demo.start[:2] if step % 4 else (x, y)))])
         demo.advance(4.0)
         (tmp_path / "task.toml").write_text(demo.as_task())
-        tried = run.with_task(tmp_path / "task.toml").with_object(demo.scenery.folder)
+        tried = run.with_task(tmp_path / "task.toml").with_object(demo.scenery.objects[0].folder)
         trials = standard_trials(tried, choose_scenarios(tried.obj)[:1], 1, seed=0)
         trials, (layout,) = among_obstacles(tried, trials, 1, seed=0)
         assert [*trials.start[0], *trials.goal[0]] == pytest.approx([*demo.start, *demo.goal])
@@ -131,7 +131,7 @@ def test_a_page_that_has_hung_or_gone_holds_up_nothing_and_loses_no_outcome():
     feed = LiveFeed(sender)
     feed.begin("title", [])
     for step in range(5000):  # a send that waited would never return
-        feed.show(step, [Moment(np.zeros(3), np.zeros(3))])
+        feed.show(step, [Moment([], np.zeros(3))])
     feed.conclude("It succeeded.")
     feed.finish()
     receiver.settimeout(30)

@@ -18,7 +18,7 @@ from phys2real.objects.importing.pipeline import import_mesh
 from phys2real.objects.pusher import Pusher
 from phys2real.viewer import appearance
 from phys2real.viewer.replays import read_replays
-from phys2real.viewer.scene import Moment, Scenery, moment_at
+from phys2real.viewer.scene import Moment, ObjectState, SceneObject, Scenery, moment_at
 from phys2real.viewer.video import Renderer, open_gl
 
 
@@ -114,8 +114,8 @@ def test_a_deployment_of_format_1_is_replayed(released):
     trial = read_replays(folder).trials[0]
     episode = trial.episode()
     record = json.loads(trial.log.with_suffix(".json").read_text())
-    assert moment_at(episode, np.inf).pose == pytest.approx(record["end"], abs=0.01)
-    assert trial.scenery.folder.name == "tblock"
+    assert moment_at(trial.scenery, episode, np.inf).objects[0].pose == pytest.approx(record["end"], abs=0.01)
+    assert trial.scenery.objects[0].folder.name == "tblock"
 
 
 @pytest.mark.parametrize("suffix", ["ply", "glb"])
@@ -125,8 +125,10 @@ def test_an_imported_object_keeps_its_colours_on_the_right_sides(tmp_path, suffi
     brick.export(f"brick.{suffix}")
     obj = import_mesh(Path(f"brick.{suffix}"), tmp_path, "brick", 0.3, keep_frame=True).obj
     context = open_gl()
-    renderer = Renderer(Scenery(obj, tmp_path, Pusher()), 320, 180)
-    picture = renderer.render(Moment(np.array([0.55, 0.0, np.pi / 2]), np.array([0.4, -0.4, 0.003]))).astype(int)
+    renderer = Renderer(Scenery([SceneObject(obj, tmp_path)], Pusher()), 320, 180)
+    picture = renderer.render(
+        Moment([ObjectState(np.array([0.55, 0.0, np.pi / 2]))], np.array([0.4, -0.4, 0.003]))
+    ).astype(int)
     renderer.close()
     context.free()
     red, green, blue = np.moveaxis(picture, -1, 0)

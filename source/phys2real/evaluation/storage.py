@@ -163,7 +163,8 @@ class LogWriter:
                 is_first = (
                     run.object_folder == first.run.object_folder and scenario == first.experiment.scenarios[0].name
                 )
-                names = method, evaluation.shown_label, evaluation.subject, scenario * names_scenarios
+                subject = "" if evaluation.objects else evaluation.subject  # the viewer labels each of several
+                names = method, evaluation.shown_label, subject, scenario * names_scenarios
                 trials += [
                     ListedTrial(
                         title=", ".join([*filter(None, names), f"trial {index + 1}"]),
@@ -172,6 +173,7 @@ class LogWriter:
                         is_compared=is_first and index == evaluation.example,
                         obstacles=tuple(evaluation.layout(index)),
                         culprit=evaluation.outcomes[scenario, method][index].culprit,
+                        true_coms=evaluation.scenes[index].conditions.com.tolist() if evaluation.objects else (),
                     )
                     for index in indices
                 ]

@@ -94,6 +94,8 @@ class ArrangementRunner:
         self._session.folder.write_arrangement(self._record)
         if self._truth is not None:
             self._truth.begin(self._poses, self._inventory.learned)
+        if self._session.spectator is not None:
+            self._session.spectator.begin_arrangement(self._record, self._sequencer.runs)
         self._began = self._clock()
         try:
             self._carry_out()
@@ -278,6 +280,8 @@ class ArrangementRunner:
             }
         )
         self._session.folder.write_arrangement(arrangement)
+        if self._session.spectator is not None:
+            self._session.spectator.end_arrangement(arrangement)
         return arrangement
 
     def _corrected(self, tracked: Pose) -> Pose:

@@ -4,7 +4,7 @@ After the operator has armed a real arm, the checks run again. Every attempt cou
 short is a failure.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,22 +17,30 @@ from phys2real.hardware.arm_client import ArmClient
 from phys2real.hardware.arming import Operator
 from phys2real.hardware.guards import SCRAPING_REMEDY
 from phys2real.hardware.messages import Readiness, RunTrial, TrialStatus, on_stop_signals
-from phys2real.hardware.records import MAX_TRIALS, Deployment, DeploymentFolder, TrialRecord
+from phys2real.hardware.records import MAX_TRIALS, Arrangement, Deployment, DeploymentFolder, TrialRecord
 from phys2real.hardware.report import write_report
 from phys2real.hardware.simulated_cell.client import GroundTruthScorer
 from phys2real.hardware.terminal_view import TerminalView
+from phys2real.runs.run import ConfiguredRun
 
 
 class Spectator(Protocol):
-    """Shows a deployment as it runs. Neither method may block."""
+    """Shows a deployment as it runs. No method may block."""
 
-    def show(self, number: int, controller: Controller, status: TrialStatus) -> None:
+    def begin_arrangement(self, arrangement: Arrangement, runs: Mapping[str, ConfiguredRun]) -> None:
+        """Take the starts and goals of an arrangement, and the run of each object that can be pushed, by name."""
+
+    def end_arrangement(self, arrangement: Arrangement) -> None:
+        """Take the record of an arrangement that has ended."""
+
+    def show(self, number: int, controller: Controller, status: TrialStatus, move: Move | None = None) -> None:
         """Show one status.
 
         Args:
             number: The trial's number, from 1.
             controller: Holds the current beliefs.
             status: The state of the trial.
+            move: The move that the trial carries out, if it is part of an arrangement.
         """
 
     def conclude(self, trial: TrialRecord) -> None:
@@ -65,7 +73,7 @@ class TrialSession:
         self.folder = folder
         self.operator = operator
         self._records_frames = records_frames
-        self._spectator = spectator
+        self.spectator = spectator
         self.has_folder = False
         self.attempts = 0
         self._outcomes: dict[int, TrialRecord] = {}
@@ -170,8 +178,8 @@ class TrialSession:
 
             def show(status: TrialStatus) -> None:
                 view.show(status)
-                if self._spectator is not None:
-                    self._spectator.show(request.number, controller, status)
+                if self.spectator is not None:
+                    self.spectator.show(request.number, controller, status, move)
                 if scorer is not None:
                     scorer.note_status(status)
 
@@ -189,8 +197,8 @@ class TrialSession:
             success = is_completed and (trial.stop == "settled" or move.is_reached(trial.end))
             trial = trial.model_copy(update={"success": success, "goals_met": int(success)})
         self._outcomes[trial.number] = trial
-        if self._spectator is not None:
-            self._spectator.conclude(trial)
+        if self.spectator is not None:
+            self.spectator.conclude(trial)
         if trial.stop == "policy_error":
             raise Phys2RealError(trial.detail)
 

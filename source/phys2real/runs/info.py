@@ -172,6 +172,8 @@ class ListedTrial(Record):
     obstacles: Obstacles = ()
     culprit: str | None = None
     """With several objects: the one that the `cause` concerns."""
+    true_coms: tuple[Point, ...] = ()
+    """With several objects: each one's centre of mass, in its own frame [m]."""
 
 
 class ReplayedObject(Record):

@@ -29,7 +29,7 @@ from phys2real.viewer.demo_obstacles import ObstacleEditor
 from phys2real.viewer.demo_simulation import DemoSimulation
 from phys2real.viewer.scene import METHODS, method_title
 from phys2real.viewer.scene_view import SceneView, aim_cameras, pose_of, put_at
-from phys2real.viewer.side_panel import Inputs, add_slider, as_banner, as_html, describe_belief, legend
+from phys2real.viewer.side_panel import Inputs, add_slider, as_banner, as_html, describe_objects, describe_place, legend
 
 FRAME_SECONDS = 1 / 30
 LONGEST_FRAME = 0.25
@@ -181,11 +181,11 @@ class DemoPage:
         moment = simulation.moment
         self._scene.shows_push_map = self._shows_map.value
         self._scene.show(moment)
-        belief = "This method does not estimate the centre of mass."
+        error, belief = describe_objects(simulation.scenery, moment)
         self._status.content = as_html(
             f"{simulation.scenery.obj.name}: {self._activity()}",
-            f"{moment.place}, {moment.error}.",
-            belief if moment.belief is None else describe_belief(moment.belief),
+            f"{describe_place(moment.objects[0])}, {error}.",
+            belief or "This method does not estimate the centre of mass.",
         )
         x, y, yaw = simulation.goal.tolist()
         self._goal.show(x, y, round(math.degrees(yaw), 2))

@@ -35,7 +35,7 @@ from phys2real.sim.world import PlanarWorld
 from phys2real.task.scene import nearest_goal
 from phys2real.task.surroundings import Layout
 from phys2real.task.workspace import Workspace
-from phys2real.viewer.scene import Moment, Scenery, pushing_tip
+from phys2real.viewer.scene import Moment, ObjectState, SceneObject, Scenery, pushing_tip
 
 START = (0.5, 0.2, 1.2)
 FIRST_GOAL = (0.5, -0.2, 0.0)
@@ -92,14 +92,14 @@ class DemoSimulation:
     ) -> None:
         self.run = ConfiguredRun(run.trained, run.info.task, obj, folder).with_settings(variety=None)
         require_room(self.run)
-        self.scenery = Scenery(obj, folder, self.run.settings.pusher)
+        self.scenery = Scenery([SceneObject(obj, folder)], self.run.settings.pusher)
         self._random = np.random.default_rng(seed)
         self.obstacles: Layout = () if earlier is None else earlier.obstacles
         wanted = (START, FIRST_GOAL) if earlier is None else (earlier.start, earlier.goal)
         start, goal, rod = self._set_out(*wanted)
         self.start: Array = start
         self.goal: Array = goal
-        self._path: deque[Array] = deque([rod], maxlen=_PATH_POINTS)
+        self._path: deque[Array] = deque([pushing_tip(rod)], maxlen=_PATH_POINTS)
         region = shapely.Polygon(obj.com_region)
         farthest = max(obj.com_region, key=lambda corner: corner[1])
         self.com: Array = 0.3 * np.array(region.centroid.coords[0]) + 0.7 * np.array(farthest)
@@ -122,8 +122,8 @@ class DemoSimulation:
         method = self._controller.definition
         has_belief = method.is_scored or method.prior != "ignored"
         belief = self._controller.belief if has_belief else None
-        moment = Moment(self.pose, pushing_tip(self._rod), self._nearest_goal, belief, self.com, np.array(self._path))
-        return moment._replace(route=self._controller.route, start=self.start)
+        state = ObjectState(self.pose, self._nearest_goal, belief, self.com, self.start)
+        return Moment([state], pushing_tip(self._rod), path=np.array(self._path), route=self._controller.route)
 
     @property
     def has_arrived(self) -> bool:
@@ -228,8 +228,8 @@ class DemoSimulation:
         """Simulate this much time, with a control step whenever one is due."""
         samples, self._time_owed = divmod(self._time_owed + seconds, self._world.interval)
         for _ in itertools.islice(self._rollout, int(samples)):
-            if math.dist(self._rod, self._path[-1]) > 0.004:
-                self._path.append(self._rod)
+            if math.dist(self._rod, self._path[-1][:2]) > 0.004:
+                self._path.append(pushing_tip(self._rod))
 
     @property
     def _rod(self) -> Array:

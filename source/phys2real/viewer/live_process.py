@@ -24,12 +24,11 @@ import viser
 from phys2real.core.processes import inherited_pipes
 from phys2real.core.text import one_line
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import wrap
 from phys2real.viewer.live import MOST_FRAMES, Clip, ClipFrame, Conclusion, Finished, Message, PageSetup
-from phys2real.viewer.scene import Moment
+from phys2real.viewer.scene import Moment, pose_between
 from phys2real.viewer.scene_view import SceneView, aim_cameras, grid_origins
 from phys2real.viewer.serving import serving
-from phys2real.viewer.side_panel import Inputs, as_html, describe_belief, legend
+from phys2real.viewer.side_panel import Inputs, as_html, describe_objects, legend
 
 FRAME_SECONDS = 1 / 15
 CATCHING_UP_SECONDS = 10.0
@@ -55,11 +54,15 @@ _JUMP = 0.15
 
 def _between(before: Moment, after: Moment, share: float) -> Moment:
     """The moment at this share of the way from one to the next. A reset is not interpolated."""
-    if before.pose is None or after.pose is None or math.dist(before.tip, after.tip) > _JUMP:
+    if math.dist(before.tip, after.tip) > _JUMP:
         return before
-    change = after.pose - before.pose
-    change[2] = wrap(change[2])
-    return before._replace(pose=before.pose + share * change, tip=before.tip + share * (after.tip - before.tip))
+    objects = [
+        first
+        if first.pose is None or second.pose is None
+        else first._replace(pose=pose_between(first.pose, second.pose, share))
+        for first, second in zip(before.objects, after.objects, strict=True)
+    ]
+    return before._replace(objects=objects, tip=before.tip + share * (after.tip - before.tip))
 
 
 @dataclass
@@ -164,17 +167,18 @@ class LivePage:
         sceneries = received.clip.sceneries
         if list(sceneries) != [view.scenery for view in self._views]:
             count = len(sceneries)
+            is_arrangement = any(scenery.is_arrangement for scenery in sceneries)
             if count != len(self._views):
-                aim_cameras(self._server, count)
+                aim_cameras(self._server, count, is_arrangement)
             for view in self._views:
                 view.remove()
             self._views = [
-                SceneView(self._server, f"/scene{index}", scenery, tuple(origin), has_arm=count == 1)
+                SceneView(self._server, f"/scene{index}", scenery, tuple(origin))
                 for index, (scenery, origin) in enumerate(zip(sceneries, grid_origins(count), strict=True))
             ]
             for view in self._views:
                 view.shows_push_map = count == 1  # in a grid it is too small to make out
-            self._legend.content = legend(self._has_route, has_push_map=count == 1)
+            self._legend.content = legend(self._has_route, has_push_map=count == 1, is_arrangement=is_arrangement)
         self._playing = received
         self._paths = [deque(maxlen=_PATH_POINTS) for _ in sceneries]
         self._row = 0
@@ -182,7 +186,7 @@ class LivePage:
 
     def _speed(self, received: _ReceivedClip) -> float:
         if self._plays_every_clip:
-            return max(1.0, received.clip.seconds / LONGEST_CLIP_SECONDS)
+            return max(1.0, (received.clip.seconds or received.frames[-1].time) / LONGEST_CLIP_SECONDS)
         return 1 + (received.frames[-1].time - self._time) / CATCHING_UP_SECONDS
 
     def _advance(self, received: _ReceivedClip, seconds: float, is_complete: bool) -> None:
@@ -193,12 +197,13 @@ class LivePage:
             return
         self._time = min(max(self._time + self._speed(received) * seconds, frames[0].time), frames[-1].time)
         while self._row + 1 < len(frames) and frames[self._row + 1].time <= self._time:
-            for path, moment in zip(self._paths, frames[self._row].moments, strict=True):
-                distance = math.dist(path[-1], moment.tip[:2]) if path else math.inf
-                if distance > _JUMP:
+            before, now = frames[max(self._row - 1, 0)], frames[self._row]
+            for path, earlier, moment in zip(self._paths, before.moments, now.moments, strict=True):
+                distance = math.dist(path[-1], moment.tip) if path else math.inf
+                if distance > _JUMP or moment.pushed != earlier.pushed:
                     path.clear()
                 if distance > 0.004:
-                    path.append(moment.tip[:2])
+                    path.append(moment.tip)
             self._row += 1
 
     def _show(self, received: _ReceivedClip) -> None:
@@ -220,8 +225,7 @@ class LivePage:
         if self._plays_every_clip and (speed := self._speed(received)) > 1:
             lines.append(f"Played {speed:.2g} times as fast.")
         if len(self._views) == 1:
-            moment = before.moments[0]
-            lines += [moment.error, "" if moment.belief is None else describe_belief(moment.belief)]
+            lines += describe_objects(self._views[0].scenery, before.moments[0])
         self._status.content = as_html(*lines)
 
 

@@ -10,7 +10,7 @@ from phys2real.core.text import printable
 from phys2real.viewer.replays import Replays
 from phys2real.viewer.scene import moment_at
 from phys2real.viewer.scene_view import SceneView, aim_cameras
-from phys2real.viewer.side_panel import Inputs, add_slider, as_html, describe_belief, legend
+from phys2real.viewer.side_panel import Inputs, add_slider, as_html, describe_objects, describe_place, legend
 
 MOST_LISTED = 1000
 FRAME_SECONDS = 1 / 30
@@ -25,10 +25,12 @@ class ReplayPage:
         self._trials = {printable(f"{number}. {trial.verdict}: {trial.title}"): trial for number, trial in listed}
         self.summary = replays.describe(list(self._trials.values()))
         """How many trials failed, and how many the list holds."""
-        aim_cameras(server)
+        is_arrangement = replays.trials[0].scenery.is_arrangement
+        aim_cameras(server, is_arrangement=is_arrangement)
         gui = server.gui
         where = "simulated trials" if replays.is_simulated else "trials on a real arm"
-        introduction = f"A replay of {where}, in which the arm pushes an object to the green goal."
+        what = "each object to the goal of its own colour" if is_arrangement else "an object to the green goal"
+        introduction = f"A replay of {where}, in which the arm pushes {what}."
         gui.add_html(as_html(introduction, name="introduction") + as_html(self.summary, name="summary", is_bold=True))
         self._choice = gui.add_dropdown("Trial", list(self._trials))
         self._slider = add_slider(gui, "Time [s]", 0.0, 1.0, 0.02, decimals=2)
@@ -36,7 +38,7 @@ class ReplayPage:
         self._is_playing = gui.add_checkbox("Play", True)
         self._shows_map = gui.add_checkbox("Push map", True)
         self._status = gui.add_html("")
-        gui.add_html(legend())
+        gui.add_html(legend(is_arrangement=is_arrangement))
         self._chosen: str | None = None
         self._view: SceneView | None = None
         self._episode: Episode | None = None
@@ -64,12 +66,13 @@ class ReplayPage:
         elif self._is_playing.value and is_watched:
             self._time = (self._time + seconds) % (self._slider.max + 1)
         self._time_input.show(round(min(self._time, self._slider.max), 2))
-        moment = moment_at(self._episode, self._time)
+        scenery = self._view.scenery
+        moment = moment_at(scenery, self._episode, self._time)
         self._view.shows_push_map = self._shows_map.value
         self._view.show(moment)
-        belief = "" if moment.belief is None else describe_belief(moment.belief)
+        place = "" if scenery.is_arrangement else describe_place(moment.objects[0])
         ending = self._trials[self._chosen].ending
-        self._status.content = as_html(self._chosen, ending, moment.place, moment.error, belief)
+        self._status.content = as_html(self._chosen, ending, place, *describe_objects(scenery, moment))
 
     def _open(self, name: str) -> None:
         self._chosen = name

@@ -4,7 +4,9 @@ Logs hold planar poses, so an object is always drawn flat on the table, even if 
 pages' descriptions of the methods. It needs no drawing library, so `eval`, `train` and `deploy` can import it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,58 +14,133 @@ import numpy as np
 
 from phys2real.core.belief import Belief
 from phys2real.core.episode import Episode
-from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import pose_error
+from phys2real.core.text import printable
+from phys2real.geometry.arrays import Array, Point
+from phys2real.geometry.poses import pose_error, wrap
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
+from phys2real.task.goals import Goal, Region, footprint_at, is_goal_met
+from phys2real.task.scene import GoalYaw, equal_yaws, nearest_goal
 from phys2real.task.surroundings import Layout, TablePolygon
+
+_AIMED_AT_GOAL = (0.02, 0.1)
+"""A move whose aim is this near to an object's goal is a move to that goal [m, rad]."""
+
+
+class ObjectState(NamedTuple):
+    """One object at one time, in the robot's base frame [m, rad]. What is not known is None."""
+
+    pose: Array | None
+    """(3,): its x, y and yaw."""
+    goal: Array | Region | None = None
+    """The goal pose (3,), or the region that it is to end in."""
+    belief: Belief | None = None
+    """The estimate of its centre of mass."""
+    true_com: Array | None = None
+    """(2,): its true centre of mass, in its own frame."""
+    waypoint: Array | None = None
+    """(3,): a pose that is outlined: where it is being parked, or where a single object set out."""
+    is_seen: bool = True
+    """If false, `pose` is where it was last seen."""
+
+
+@dataclass(frozen=True)
+class SceneObject:
+    """An object in a scene. Only the objects of an arrangement have a `name` and the fields after it."""
+
+    obj: PushObject
+    folder: Path | None
+    """The folder with the object's mesh. Without one, the object is drawn as a prism."""
+    name: str = ""
+    goal: Goal | None = None
+    goal_yaw: GoalYaw = "exact"
+    true_com: Point | None = None
+    """In its own frame [m]."""
+
+    def state(self, pose: Array | None, belief: Belief | None, aim: Sequence[float] | None = None) -> ObjectState:
+        """The object in an arrangement. If several yaws satisfy its goal, that is shown at the nearest one.
+
+        Args:
+            pose: Its pose (3,).
+            belief: The estimate of its centre of mass.
+            aim: The pose that it is being pushed towards, if it is being pushed.
+        """
+        goal: Array | Region | None = self.goal if isinstance(self.goal, Region) else None
+        if isinstance(self.goal, tuple):
+            goal = np.array((*self.goal, 0.0)[:3])
+            if pose is not None:
+                goal = nearest_goal(goal, pose, self._equal_yaws, np.array(self.obj.centroid[:2]))
+        is_parked = aim is not None and not (
+            self.goal is not None and is_goal_met(self.obj, aim, self.goal, _AIMED_AT_GOAL, self.goal_yaw)
+        )
+        true_com = None if self.true_com is None else np.array(self.true_com)
+        return ObjectState(pose, goal, belief, true_com, np.array(aim) if is_parked else None)
+
+    @cached_property
+    def _equal_yaws(self) -> Array:
+        is_position = isinstance(self.goal, tuple) and len(self.goal) == 2
+        return np.array(equal_yaws(self.obj, "free" if is_position else self.goal_yaw))
+
+    def error(self, state: ObjectState) -> str:
+        """How far the object is from its goal, in words."""
+        if state.pose is None or not state.is_seen:
+            return "not seen"
+        if state.goal is None:
+            return "no goal"
+        if isinstance(state.goal, Region):
+            is_inside = state.goal.polygon.covers(footprint_at(self.obj, state.pose))
+            return "in its region" if is_inside else "not in its region"
+        distance, angle = pose_error(state.pose, state.goal)
+        return f"{100 * distance:.1f} cm and {np.degrees(angle):.0f}° from the goal"
 
 
 @dataclass(frozen=True)
 class Scenery:
     """The parts of a scene that stay the same throughout a trial."""
 
-    obj: PushObject
-    folder: Path | None
-    """The folder with the object's mesh. Without one, the object is drawn as a prism."""
+    objects: Sequence[SceneObject]
     pusher: Pusher
     obstacles: Layout = ()
     table: TablePolygon = ()
     """The corners of the table's top. If there are none, a table of the usual size is drawn."""
+    has_franka: bool = True
+    """If false, only the pusher is drawn, without an arm."""
+
+    @property
+    def obj(self) -> PushObject:
+        """The only object, or the first of several."""
+        return self.objects[0].obj
+
+    @property
+    def is_arrangement(self) -> bool:
+        """Whether the objects have names. Each is then labelled, and shares a colour with its goal."""
+        return bool(self.objects[0].name)
 
 
 class Moment(NamedTuple):
-    """The moving parts of a scene at one time, in the robot's base frame [m, rad]. What is not known is None."""
+    """The moving parts of a scene at one time, in the robot's base frame [m, rad]."""
 
-    pose: Array | None
-    """(3,): the object's x, y and yaw."""
+    objects: Sequence[ObjectState]
+    """The state of each of `Scenery.objects`."""
     tip: Array
     """(3,): the pusher's tip. The table's top is at z = 0."""
-    goal: Array | None = None
-    """(3,): the goal pose."""
-    belief: Belief | None = None
-    """The estimate of the centre of mass."""
-    true_com: Array | None = None
-    """(2,): the true centre of mass, in the object's frame."""
-    path: Array = np.empty((0, 2))
-    """(n, 2): where the pusher has been."""
+    pushed: int | None = 0
+    """The index of the object that is being pushed or approached, if there is one."""
+    path: Array = np.empty((0, 3))
+    """(n, 3): where the tip has been."""
     route: Array | None = None
-    """(n, 3): the poses along which the object is to pass the obstacles."""
-    start: Array | None = None
-    """(3,): the pose from which the object set out."""
+    """(n, 3): the poses along which the pushed object is to pass the obstacles."""
 
-    @property
-    def place(self) -> str:
-        """Where the object is, in words."""
-        return "" if self.pose is None else "Object at ({:z.3f}, {:z.3f}) m".format(*self.pose)
 
-    @property
-    def error(self) -> str:
-        """How far the object is from its goal, in words."""
-        if self.pose is None or self.goal is None:
-            return "not seen" if self.pose is None else "no goal"
-        distance, angle = pose_error(self.pose, self.goal)
-        return f"{100 * distance:.1f} cm and {np.degrees(angle):.0f}° from the goal"
+def describe_move(scenery: Scenery, moment: Moment) -> str:
+    """Which object of an arrangement is being pushed, and where to; or an empty string if none is."""
+    if moment.pushed is None:
+        return ""
+    pushed, state = scenery.objects[moment.pushed], moment.objects[moment.pushed]
+    if pushed.goal is None:
+        return f"Pushing {pushed.name}"
+    where = "into its region" if isinstance(pushed.goal, Region) else "to its goal"
+    return f"Pushing {pushed.name} {where if state.waypoint is None else 'out of the way'}"
 
 
 def pushing_tip(position: Array) -> Array:
@@ -71,30 +148,68 @@ def pushing_tip(position: Array) -> Array:
     return np.append(position, TIP_CLEARANCE)
 
 
-def moment_at(episode: Episode, time: float) -> Moment:
-    """The episode at a time [s] after its start. Motion is interpolated; the true pose is shown where it is known."""
+def pose_between(before: Array, after: Array, share: float) -> Array:
+    """The pose (3,) at this share of the way between two others, turning the short way. `after` may be NaN."""
+    change = np.nan_to_num(after - before)
+    change[2] = wrap(change[2])
+    return before + share * change
+
+
+def moment_at(scenery: Scenery, episode: Episode, time: float) -> Moment:
+    """An episode at one time. Motion is interpolated, and true poses are shown where they are known.
+
+    Args:
+        scenery: The episode's objects. In an arrangement they are found by name, and each keeps its last belief.
+        episode: The trial.
+        time: The time since its start [s].
+    """
     t = episode.t - episode.t[0]
     row = int(np.searchsorted(t, time, side="right").clip(1, len(t))) - 1
     after = min(row + 1, len(t) - 1)
     share = float(np.clip((time - t[row]) / max(t[after] - t[row], 1e-9), 0, 1))
-
-    poses = episode.pose if episode.true_pose is None else episode.true_pose
-    change = np.nan_to_num(poses[after] - poses[row])
-    change[2] = (change[2] + np.pi) % (2 * np.pi) - np.pi
-    pose = poses[row] + share * change
-    rod = episode.rod[row] + share * (episode.rod[after] - episode.rod[row])
+    heights = np.full(len(t), TIP_CLEARANCE) if episode.pusher_height is None else episode.pusher_height
+    tips = np.column_stack([episode.rod, np.nan_to_num(heights, nan=TIP_CLEARANCE)])
+    tip = tips[row] + share * (tips[after] - tips[row])
     goal = next((goal for last, goal in episode.earlier_goals if row <= last), episode.goal)
-    belief = None
-    if episode.belief is not None and np.isfinite(episode.belief[row]).all() and (episode.belief[row, 1] > 0).all():
-        belief = Belief(*episode.belief[row].tolist())
-    return Moment(
-        pose=pose if np.isfinite(pose).all() else None,
-        tip=pushing_tip(rod),
-        goal=None if goal is None else np.array(goal),
-        belief=belief,
-        true_com=episode.true_com,
-        path=np.vstack([episode.rod[: row + 1], rod]),
-    )
+
+    if not scenery.is_arrangement:
+        poses = episode.pose if episode.true_pose is None else episode.true_pose
+        pose = pose_between(poses[row], poses[after], share)
+        state = ObjectState(
+            pose=pose if np.isfinite(pose).all() else None,
+            goal=None if goal is None else np.array(goal),
+            belief=_last_belief(episode, np.array([row])),
+            true_com=episode.true_com,
+        )
+        return Moment([state], tip, path=np.vstack([tips[: row + 1], tip]))
+
+    assert episode.pushed is not None
+    logged = {track.name: index for index, track in enumerate(episode.objects)}
+    states, pushed = [], None
+    for number, each in enumerate(scenery.objects):
+        if (index := logged.get(printable(each.name))) is None:
+            states.append(each.state(None, None))
+            continue
+        if index == episode.pushed[row]:
+            pushed = number
+        track = episode.objects[index]
+        poses = track.pose if track.true_pose is None else track.true_pose
+        seen = np.flatnonzero(np.isfinite(poses[: row + 1]).all(axis=1))
+        is_seen = row in seen[-1:]
+        last = pose_between(poses[seen[-1]], poses[after], share * is_seen) if len(seen) else None
+        belief = _last_belief(episode, np.flatnonzero(episode.pushed[: row + 1] == index))
+        states.append(each.state(last, belief, goal if pushed == number else None)._replace(is_seen=is_seen))
+    move_began = np.flatnonzero(episode.pushed[:row] != episode.pushed[row]).max(initial=0)
+    return Moment(states, tip, pushed, np.vstack([tips[move_began : row + 1], tip]))
+
+
+def _last_belief(episode: Episode, rows: np.ndarray) -> Belief | None:
+    """The belief in the last of these rows that has one."""
+    if episode.belief is None:
+        return None
+    beliefs = episode.belief[rows]
+    known = beliefs[np.isfinite(beliefs).all(axis=(1, 2)) & (beliefs[:, 1] > 0).all(axis=1)]
+    return Belief(*known[-1].tolist()) if len(known) else None
 
 
 METHODS = {

@@ -9,8 +9,10 @@ import viser
 
 from phys2real.core.belief import Belief
 from phys2real.core.text import printable
+from phys2real.core.top_view import OBJECT_COLOURS
 from phys2real.estimation.push_map import COLOURS, MEANINGS
 from phys2real.viewer import appearance
+from phys2real.viewer.scene import Moment, ObjectState, Scenery, describe_move
 
 _ECHO_SECONDS = 0.3
 """This long after the last entry, the values in use are sent to the tabs once more [s]."""
@@ -26,6 +28,24 @@ _BANNER_STYLE = (
 def describe_belief(belief: Belief) -> str:
     """An estimate of the centre of mass, as a line of text."""
     return f"Estimated centre of mass, in the object's frame: {belief}"
+
+
+def describe_place(state: ObjectState) -> str:
+    """Where a single object is, in words."""
+    return "" if state.pose is None else "Object at ({:z.3f}, {:z.3f}) m".format(*state.pose)
+
+
+def describe_objects(scenery: Scenery, moment: Moment) -> list[str]:
+    """Lines of text on how far each object is from its goal, and on what is known of its centre of mass."""
+    if not scenery.is_arrangement:
+        (state,) = moment.objects
+        return [scenery.objects[0].error(state), "" if state.belief is None else describe_belief(state.belief)]
+    lines = [f"{describe_move(scenery, moment)}." * (moment.pushed is not None)]
+    for each, state in zip(scenery.objects, moment.objects, strict=True):
+        if state.pose is not None or state.goal is not None:
+            doubt = "" if state.belief is None else f"; CoM ± {100 * max(state.belief.sigma):.1f} cm"
+            lines.append(f"{each.name}: {each.error(state)}{doubt}")
+    return lines
 
 
 def as_html(*lines: str, name: str = "status", style: str = _TEXT_STYLE, is_bold: bool = False) -> str:
@@ -47,29 +67,40 @@ def as_banner(*lines: str) -> str:
     return as_html(*lines, name="message", style=_BANNER_STYLE)
 
 
-def legend(has_route: bool = False, has_start: bool = False, has_push_map: bool = True) -> str:
+def legend(
+    has_route: bool = False, has_start: bool = False, has_push_map: bool = True, is_arrangement: bool = False
+) -> str:
     """What each mark of a `SceneView` means, as HTML.
 
     Args:
         has_route: Whether the page draws the planned route.
         has_start: Whether it outlines the object's start.
         has_push_map: Whether it draws the push map.
+        is_arrangement: Whether it shows named objects, each with a goal in its own colour.
     """
 
     def key(symbol: str, colour: appearance.Colour | str, meaning: str) -> str:
         css = colour if isinstance(colour, str) else "rgb({}, {}, {})".format(*colour)
         return f'<span style="display: inline-block; width: 1.3em; color: {css}">{symbol}</span>{meaning}'
 
+    goal = key("■", appearance.GOAL, "the goal") + " &emsp;"
+    if is_arrangement:
+        goal = key("▣", OBJECT_COLOURS[0], "a goal or a region, in its object's colour") + "<br>"
     lines = [
-        key("■", appearance.GOAL, "the goal") + " &emsp;" + key("■", appearance.OBSTACLE, "an obstacle"),
+        goal + key("■", appearance.OBSTACLE, "an obstacle"),
+        key("□", appearance.PATH, "where an object is being parked") * is_arrangement,
         key("□", appearance.PATH, "the start, as the task file gives it") * has_start,
         key("━", appearance.ROUTE, "the object's route around obstacles") * has_route,
         key("─", appearance.PATH, "the pusher's path"),
         key("●", appearance.WEIGHT, "the true centre of mass, if it is known"),
-        key("◯", appearance.BELIEF, "the estimated centre of mass (90% region)"),
+        key(
+            "◯",
+            appearance.BELIEF_ON_COLOURS if is_arrangement else appearance.BELIEF,
+            "the estimated centre of mass (90% region)",
+        ),
     ]
     if has_push_map:
-        lines.append("Push map, the band around the object:")
+        lines.append(f"Push map, the band around the {'pushed ' * is_arrangement}object:")
         lines += [key("━", COLOURS[effect], meaning) for effect, meaning in MEANINGS.items()]
     text = "<br>".join(filter(None, lines))
     return f'<div id="legend" style="{_LEGEND_STYLE}">{text}</div>'

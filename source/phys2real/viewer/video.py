@@ -1,6 +1,7 @@
 """Videos of trials, one or several side by side. MuJoCo's renderer draws them over EGL, with no display or GPU.
 
-A video ends `LAST_SECONDS` after the last pusher has come to rest.
+A video ends `LAST_SECONDS` after the last pusher has come to rest. Several objects are filmed from as near as shows
+them all, and a GIF of them is sped up to stay small.
 """
 
 import math
@@ -25,15 +26,25 @@ from phys2real.core.files import require_new_file
 from phys2real.core.processes import STDERR, dropped
 from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import to_base_frame
 from phys2real.geometry.transforms import planar_transform
+from phys2real.task.goals import Region
 from phys2real.viewer import appearance
-from phys2real.viewer.scene import Moment, Scenery, moment_at
+from phys2real.viewer.scene import Moment, ObjectState, Scenery, describe_move, moment_at
 
 MOST_PANELS = 6
 LAST_SECONDS = 1.0
 """A video goes on this long after everything has come to rest."""
+GIF_SECONDS = 15.0
+"""A GIF of several objects is sped up to play for at most this long, without its last still frames."""
 _AT_REST = 0.002
 """A pusher that stays within this distance of its last position is at rest [m]."""
+_FIELD_OF_VIEW = 36.0
+"""The vertical field of view [°]. It is widened for a narrow picture."""
+_FILLED = 0.86
+"""Several objects and the arm fill this share of the picture's width or height."""
+_SHOULDER = (0.0, 0.0, 0.33)
+"""A point of the arm that is kept in sight [m]."""
 
 
 class VideoFormat(NamedTuple):
@@ -55,6 +66,55 @@ class Panel(NamedTuple):
     title: str
     scenery: Scenery
     episode: Episode
+
+
+class Viewpoint(NamedTuple):
+    """The camera of a video."""
+
+    eye: Array
+    """(3,): its position in the base frame [m]."""
+    axes: Array
+    """(3, 3): the directions that are right, up and backward for it, as columns."""
+    slope: float
+    """The tangent of half its vertical field of view."""
+
+    @classmethod
+    def of(cls, panels: Sequence[Panel], aspect: float) -> "Viewpoint":
+        """The camera for these trials, in pictures that are `aspect` times as wide as they are high.
+
+        For single objects it stands at a fixed place. For several, it moves back until everything is in sight.
+        """
+        points = [point for panel in panels if panel.scenery.is_arrangement for point in _extent(panel)]
+        eye = np.array(appearance.ARRANGEMENT_EYE if points else appearance.EYE)
+        backward = trimesh.unitize(eye - appearance.LOOK_AT)
+        right = trimesh.unitize(np.cross((0, 0, 1), backward))
+        axes = np.column_stack([right, np.cross(backward, right), backward])
+        slope = max(1.0, 1.25 / aspect) * math.tan(math.radians(_FIELD_OF_VIEW / 2))
+        if points:
+            seen = np.array([*points, _SHOULDER]) @ axes
+            slopes = _FILLED * slope * np.array([aspect, 1.0])
+            # The nearest place from which the two pairs of planes that bound the view enclose every point.
+            high, low = ((sign * seen[:, :2] + seen[:, 2:] * slopes).max(axis=0) for sign in (1, -1))
+            eye = axes @ (*(high - low) / 2, ((high + low) / (2 * slopes)).max())
+        return cls(eye, axes, slope)
+
+    def project(self, points: Array) -> Array:
+        """How far right of and below the picture's middle (n, 2) these points (n, 3) appear, in half its height."""
+        seen = (points - self.eye) @ self.axes
+        return seen[:, :2] * (1, -1) / (-self.slope * seen[:, 2:])
+
+
+def _extent(panel: Panel) -> Array:
+    """Points (n, 3) on the table around all that the objects and their goals cover in a trial."""
+    corners = [panel.episode.rod]
+    for time in np.linspace(0, panel.episode.t[-1] - panel.episode.t[0], 40):
+        states = moment_at(panel.scenery, panel.episode, time).objects
+        for each, state in zip(panel.scenery.objects, states, strict=True):
+            for place in (state.pose, state.goal):
+                if place is not None:
+                    is_region = isinstance(place, Region)
+                    corners.append(place.corners if is_region else to_base_frame(np.array(each.obj.footprint), place))
+    return np.pad(np.vstack(corners), ((0, 0), (0, 1)))
 
 
 def require_video(path: Path) -> None:
@@ -84,8 +144,12 @@ def write_video(
         show: Called with the number of frames that are done, and their total.
     """
     form = FORMATS[path.suffix.lower()]
-    seconds = max(moving_seconds(panel.episode) for panel in panels) + LAST_SECONDS
-    times = np.arange(0, seconds, form.speed / form.rate)
+    seconds = max(moving_seconds(panel.episode) for panel in panels)
+    last_seconds = LAST_SECONDS
+    if path.suffix.lower() == ".gif" and any(panel.scenery.is_arrangement for panel in panels):
+        form = form._replace(speed=max(form.speed, math.ceil(seconds / GIF_SECONDS)))
+        last_seconds *= form.speed
+    times = np.arange(0, seconds + last_seconds, form.speed / form.rate)
     note += f", {form.speed:g} times as fast" * (form.speed != 1)
 
     def pictures() -> Iterator[Image.Image]:
@@ -132,26 +196,54 @@ def _pictures(panels: Sequence[Panel], times: np.ndarray, form: VideoFormat, not
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), max(11, min(height, width) // 28))
     with ExitStack() as stack:
         stack.callback(open_gl().free)
+        viewpoint = Viewpoint.of(panels, width / height)
         sceneries = {id(panel.scenery): panel.scenery for panel in panels}
         renderers = {
-            key: stack.enter_context(closing(Renderer(each, width, height))) for key, each in sceneries.items()
+            key: stack.enter_context(closing(Renderer(each, width, height, viewpoint)))
+            for key, each in sceneries.items()
         }
         for time in times:
             whole = Image.new("RGB", (form.width, form.height))
-            for index, panel in enumerate(panels):
-                moment = moment_at(panel.episode, time)
-                picture = Image.fromarray(renderers[id(panel.scenery)].render(moment))
-                _caption(picture, font, [printable(panel.title), *_status_lines(moment)], at_top=True)
+            for index, (title, scenery, episode) in enumerate(panels):
+                moment = moment_at(scenery, episode, time)
+                picture = Image.fromarray(renderers[id(scenery)].render(moment))
+                if scenery.is_arrangement:
+                    _name_objects(picture, font, scenery, moment, viewpoint)
+                _caption(picture, font, [printable(title), *_status_lines(scenery, moment)], at_top=True)
                 whole.paste(picture, (index % columns * width, index // columns * height))
             _caption(whole, font, [f"{time:.1f} s. {note}"], at_top=False)
             yield whole
 
 
-def _status_lines(moment: Moment) -> list[str]:
-    if moment.belief is None:
-        return [moment.error]
-    sigma_x, sigma_y = moment.belief.sigma
-    return [moment.error, f"centre of mass ± {100 * max(sigma_x, sigma_y):.1f} cm"]
+def _status_lines(scenery: Scenery, moment: Moment) -> list[str]:
+    if moment.pushed is None:
+        return []
+    state = moment.objects[moment.pushed]
+    lines = [printable(describe_move(scenery, moment)) if scenery.is_arrangement else scenery.objects[0].error(state)]
+    if state.belief is not None:
+        lines.append(f"centre of mass ± {100 * max(state.belief.sigma):.1f} cm")
+    return lines
+
+
+def _name_objects(
+    picture: Image.Image, font: ImageFont.FreeTypeFont, scenery: Scenery, moment: Moment, viewpoint: Viewpoint
+) -> None:
+    """Write each object's name in front of it, where that hides neither it nor the pusher. The pushed one is framed."""
+    draw = ImageDraw.Draw(picture)
+    margin = font.size / 3
+    for index, (each, state) in enumerate(zip(scenery.objects, moment.objects, strict=True)):
+        if state.pose is None:
+            continue
+        corners = np.pad(to_base_frame(np.array(each.obj.footprint), state.pose), ((0, 0), (0, 1)))
+        centre = np.append(to_base_frame(np.array(each.obj.centroid[:2]), state.pose), 0.0)
+        pixels = viewpoint.project(np.vstack([centre, corners])) * picture.height / 2 + np.divide(picture.size, 2)
+        place = round(pixels[0, 0]), round(pixels[:, 1].max() + font.size)
+        text = printable(each.name)[:24] + " (not seen)" * (not state.is_seen)
+        left, _, right, _ = draw.textbbox(place, text, font, anchor="mm")
+        box = left - margin, place[1] - 0.65 * font.size, right + margin, place[1] + 0.65 * font.size
+        fill = tuple(round(0.75 * part) for part in appearance.object_colour(scenery, index))
+        draw.rounded_rectangle(box, margin, fill, "white" if index == moment.pushed else None, round(font.size / 10))
+        draw.text(place, text, "white", font, anchor="mm")
 
 
 def _caption(picture: Image.Image, font: ImageFont.FreeTypeFont, lines: list[str], at_top: bool) -> None:
@@ -167,10 +259,10 @@ def _caption(picture: Image.Image, font: ImageFont.FreeTypeFont, lines: list[str
 
 _AWAY = (0.0, 0.0, -50.0)
 """Bodies that are hidden are moved here [m]."""
-_FIELD_OF_VIEW = 36.0
-"""The vertical field of view [°]. It is widened for a narrow picture."""
+_FLAT = 1
+"""The group of the table and of the markings on it. They cast no shadows, which would only speckle them."""
 _PALETTE_WIDTH = 512
-_MOST_GEOMS = 1000
+_MOST_GEOMS = 2000
 
 
 def open_gl() -> Any:
@@ -213,21 +305,28 @@ def _add_painted_mesh(spec: Any, body: Any, mesh: trimesh.Trimesh) -> None:
     colours, texels = np.unique(mesh.visual.face_colors[:, :3], axis=0, return_inverse=True)
     height = len(colours) // _PALETTE_WIDTH + 1
     palette = np.resize(colours, (height, _PALETTE_WIDTH, 3)).astype(np.uint8)
-    texture = spec.add_texture(name="paint", type=mujoco.mjtTexture.mjTEXTURE_2D, width=_PALETTE_WIDTH, height=height)
+    name = f"paint{len(spec.textures)}"
+    texture = spec.add_texture(name=name, type=mujoco.mjtTexture.mjTEXTURE_2D, width=_PALETTE_WIDTH, height=height)
     texture.data = palette.tobytes()
-    spec.add_material(name="paint", specular=0.1).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "paint"
+    spec.add_material(name=name, specular=0.1).textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
     rows, columns = np.divmod(texels.ravel(), _PALETTE_WIDTH)
     uv = np.column_stack([(columns + 0.5) / _PALETTE_WIDTH, (rows + 0.5) / height])
-    _add_mesh(spec, body, mesh, uv, material="paint")
+    _add_mesh(spec, body, mesh, uv, material=name)
 
 
-def _model(scenery: Scenery, width: int, height: int) -> Any:
-    """The scene as a MuJoCo model, whose mocap bodies are the 8 links, the object and the goal."""
+def _add_markings(spec: Any, body: Any, markings: Sequence[appearance.Marking]) -> None:
+    for mesh, colour, opacity in markings:
+        _add_mesh(spec, body, mesh, rgba=_rgba(colour, opacity), group=_FLAT)
+
+
+def _model(scenery: Scenery, width: int, height: int, viewpoint: Viewpoint) -> Any:
+    """The scene as a MuJoCo model. Its mocap bodies are the 8 links, then each object, its goal and its waypoint."""
     spec = mujoco.MjSpec()
     visual = spec.visual
     visual.global_.offwidth = width
     visual.global_.offheight = height
-    visual.quality.shadowsize = 1024
+    visual.quality.shadowsize = 4096 if scenery.is_arrangement else 1024
+    visual.map.znear = 0.1  # markings lie a fraction of a millimetre apart
     visual.map.shadowclip = 1.2
     visual.quality.offsamples = 4
     visual.quality.numslices = 8
@@ -244,25 +343,25 @@ def _model(scenery: Scenery, width: int, height: int) -> Any:
         diffuse=(0.45, 0.45, 0.45),
         specular=(0.1, 0.1, 0.1),
     )
-    _add_mesh(spec, world, appearance.table_mesh(scenery), rgba=_rgba(appearance.TABLE))
+    _add_mesh(spec, world, appearance.table_mesh(scenery), rgba=_rgba(appearance.TABLE), group=_FLAT)
     world.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, pos=(0, 0, -0.3), size=(30, 30, 30), rgba=_rgba(appearance.FLOOR))
 
     for obstacle in appearance.obstacle_meshes(scenery.obstacles):
         _add_mesh(spec, world, obstacle, rgba=_rgba(appearance.OBSTACLE))
 
-    backward = trimesh.unitize(np.subtract(appearance.EYE, appearance.LOOK_AT))
-    right = trimesh.unitize(np.cross((0, 0, 1), backward))
-    widening = max(1.0, 1.25 * height / width)
-    field = 2 * np.degrees(np.arctan(widening * np.tan(np.radians(_FIELD_OF_VIEW / 2))))
-    axes = Rotation.from_matrix(np.column_stack([right, np.cross(backward, right), backward]))
-    world.add_camera(pos=appearance.EYE, quat=axes.as_quat(scalar_first=True), fovy=field)
+    _add_markings(spec, world, appearance.region_markings(scenery, [each.goal for each in scenery.objects]))
 
-    *links, body, goal = (world.add_body(mocap=True) for _ in range(10))
-    for part in appearance.arm_parts(scenery.pusher):
+    orientation = Rotation.from_matrix(viewpoint.axes).as_quat(scalar_first=True)
+    world.add_camera(pos=viewpoint.eye, quat=orientation, fovy=2 * math.degrees(math.atan(viewpoint.slope)))
+
+    links = [world.add_body(mocap=True) for _ in range(8)]
+    for part in appearance.arm_parts(scenery):
         _add_mesh(spec, links[part.link], part.mesh, rgba=_rgba(part.colour))
-    mesh = appearance.object_mesh(scenery)
-    _add_painted_mesh(spec, body, mesh)
-    _add_mesh(spec, goal, appearance.ghost_mesh(scenery), rgba=_rgba(appearance.GOAL, appearance.GOAL_OPACITY))
+    for index in range(len(scenery.objects)):
+        body, goal, waypoint = (world.add_body(mocap=True) for _ in range(3))
+        _add_painted_mesh(spec, body, appearance.object_mesh(scenery, index))
+        _add_markings(spec, goal, appearance.goal_markings(scenery, index))
+        _add_markings(spec, waypoint, appearance.waypoint_markings(scenery, index))
     return spec.compile()
 
 
@@ -270,14 +369,15 @@ class Renderer:
     """Renders one scene. `open_gl` must have been called in this thread.
 
     Args:
-        scenery: The object, the pusher, the table and the obstacles.
+        scenery: The objects, the pusher, the table and the obstacles.
         width: The picture's width [px].
         height: Its height [px].
+        viewpoint: The camera. By default, the one for a single object.
     """
 
-    def __init__(self, scenery: Scenery, width: int, height: int) -> None:
+    def __init__(self, scenery: Scenery, width: int, height: int, viewpoint: Viewpoint | None = None) -> None:
         self._scenery = scenery
-        self._model = _model(scenery, width, height)
+        self._model = _model(scenery, width, height, viewpoint or Viewpoint.of([], width / height))
         self._data = mujoco.MjData(self._model)
         self._scene = mujoco.MjvScene(self._model, _MOST_GEOMS)
         self._scene.flags[mujoco.mjtRndFlag.mjRND_CULL_FACE] = False  # decimating has turned a few of the arm's faces
@@ -289,10 +389,9 @@ class Renderer:
 
     def render(self, moment: Moment) -> NDArray[np.uint8]:
         """An RGB picture (height, width, 3) of the scene at this moment."""
-        body, goal = (
-            None if pose is None else planar_transform(tuple(pose), 0.0) for pose in (moment.pose, moment.goal)
-        )
-        for index, pose in enumerate([*appearance.arm_poses(moment.tip, self._scenery.pusher), body, goal]):
+        places = [place for state in moment.objects for place in (state.pose, state.goal, state.waypoint)]
+        bodies = [planar_transform(tuple(place), 0.0) if isinstance(place, np.ndarray) else None for place in places]
+        for index, pose in enumerate([*appearance.arm_poses(moment.tip, self._scenery.pusher), *bodies]):
             if pose is None or not np.isfinite(pose).all():
                 self._data.mocap_pos[index] = _AWAY
             else:
@@ -302,10 +401,13 @@ class Renderer:
         mujoco.mj_camlight(self._model, self._data)
         everything = mujoco.mjtCatBit.mjCAT_ALL
         mujoco.mjv_updateScene(self._model, self._data, mujoco.MjvOption(), None, self._camera, everything, self._scene)
-        self._scene.geoms[0].category = mujoco.mjtCatBit.mjCAT_DECOR  # or the table would speckle itself with shadow
+        for geom in self._scene.geoms[: self._scene.ngeom]:
+            if self._model.geom_group[geom.objid] == _FLAT:
+                geom.category = mujoco.mjtCatBit.mjCAT_DECOR
         self._add_lines(appearance.path_segments(moment.path), appearance.PATH, 0.001)
-        if body is not None:
-            self._add_marks(moment, body)
+        for each, state, body in zip(self._scenery.objects, moment.objects, bodies[::3], strict=True):
+            if body is not None:
+                self._add_marks(state, body, each.obj.height)
 
         picture = np.empty((self._viewport.height, self._viewport.width, 3), np.uint8)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
@@ -317,15 +419,13 @@ class Renderer:
         """Free the renderer's OpenGL resources."""
         self._context.free()
 
-    def _add_marks(self, moment: Moment, body: Array) -> None:
-        """The belief and the true centre of mass, over an object at this pose (4, 4)."""
-        height = self._scenery.obj.height
-        if moment.belief is not None:
-            self._add_lines(
-                appearance.belief_ring(moment.belief, height) @ body[:3, :3].T + body[:3, 3], appearance.BELIEF, 0.0016
-            )
-        if moment.true_com is not None:
-            centre = body[:3] @ (*moment.true_com, height, 1.0)
+    def _add_marks(self, state: ObjectState, body: Array, height: float) -> None:
+        """The belief and the true centre of mass, over an object that has this pose (4, 4) and height [m]."""
+        if state.belief is not None:
+            ring = appearance.belief_ring(state.belief, height) @ body[:3, :3].T + body[:3, 3]
+            self._add_lines(ring, appearance.belief_colour(self._scenery), 0.0016)
+        if state.true_com is not None:
+            centre = body[:3] @ (*state.true_com, height, 1.0)
             self._add_geom(
                 mujoco.mjtGeom.mjGEOM_CYLINDER, np.array([0.004, appearance.MARK_LIFT, 0.0]), centre, appearance.WEIGHT
             )
