@@ -12,7 +12,7 @@ setup(
     package_data={
         "phys2real": ["py.typed", "**/*.jinja", "**/*.js", "**/*.toml", "shipped_runs/**/*"],
         "phys2real_tasks": ["agents/*.yaml", "mdp/*.pyi"],
-        "phys2real_assets": ["*.usda", "*.stl", "*/*.json", "*/*.usda", "*/*.stl", "*/*.png", "fr3/*"],
+        "phys2real_assets": ["*.usda", "*.stl", "*/*.json", "*/*.usda", "*/*.stl", "*/*.png", "fr3/*", "letters/**/*"],
     },
     include_package_data=False,
 )

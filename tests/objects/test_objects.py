@@ -59,7 +59,7 @@ def test_an_impossible_object_is_refused(tblock, change, cause):
 def test_the_script_rebuilds_the_shipped_assets(checkout, program, tmp_path):
     program("python", checkout / "scripts/build_assets.py", "--out", tmp_path, cwd=tmp_path)
     built = [path.relative_to(tmp_path) for path in tmp_path.rglob("*") if path.suffix in (".json", ".usda")]
-    assert len(built) == 6
+    assert len(built) == 14
     for path in built:
         # Principal axes are defined only up to sign, which linear algebra libraries choose differently.
         fresh, shipped = (
