@@ -13,9 +13,10 @@ from phys2real.control.registry import DEFAULT_METHOD, default_method, find_meth
 from phys2real.control.scenarios import RANDOM_SCENARIO, choose_scenarios
 from phys2real.core.errors import InputError
 from phys2real.core.options import flag_of
-from phys2real.estimation.prior import read_prior, require_on_object
+from phys2real.estimation.prior import read_prior
 from phys2real.evaluation.grid import Experiment, in_world_of
 from phys2real.evaluation.options import DEFAULT_EPISODES, EvaluationOptions
+from phys2real.evaluation.scenes import checked_priors
 from phys2real.evaluation.suite import suite_grid
 from phys2real.objects.model import require_usd
 from phys2real.runs.compatibility import require_pushable_in_task, require_room
@@ -102,15 +103,7 @@ def _plan_arrangement(options: EvaluationOptions, runs: dict[str, ConfiguredRun]
     every_run = [run for own in (objects, *of_other_runs) for run in own.values()]
     first = every_run[0]
 
-    priors = {}
-    for listed, run in zip(first.protocol.objects, objects.values(), strict=True):
-        require_usd(run.object_folder)
-        if listed.wanted is not None:  # the arranger leaves any other where it is, if it cannot be pushed
-            require_room(run)
-            require_pushable_in_task(run, push_anyway=options.push_anyway)
-        if listed.prior is not None:
-            priors[listed.name] = read_prior(Path(listed.prior), run.obj)
-            require_on_object(priors[listed.name], run.obj)
+    priors = checked_priors(objects, options.push_anyway)
 
     names = _choose_methods([default_method(first)] if options.methods is None else options.methods, every_run)
     count, seconds = _count_and_seconds(options, engine, names, every_run)

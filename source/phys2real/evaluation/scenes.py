@@ -6,6 +6,7 @@ Poses are in the robot's base frame [m, rad]. `evaluation.arranging` runs the sc
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -15,9 +16,11 @@ from phys2real.control.arranging.sequencer import Sequencer
 from phys2real.control.registry import default_method, find_method
 from phys2real.core.belief import Belief
 from phys2real.core.errors import InputError
-from phys2real.estimation.prior import shape_prior
+from phys2real.estimation.prior import read_prior, require_on_object, shape_prior
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
+from phys2real.objects.model import require_usd
+from phys2real.runs.compatibility import require_pushable_in_task, require_room
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.goals import Goal
 
@@ -87,6 +90,24 @@ class TableScene:
             return priors
         coms = self.conditions.com.tolist()
         return {name: Belief(com, prior.sigma) for (name, prior), com in zip(priors.items(), coms, strict=True)}
+
+
+def checked_priors(runs: Mapping[str, ConfiguredRun], push_anyway: bool) -> dict[str, Belief]:
+    """Refuse any of a task's `[[objects]]` that cannot be simulated or pushed, and read the priors that they list.
+
+    `runs` comes from `runs.objects.open_objects`. With `push_anyway`, an object that may topple is accepted.
+    """
+    priors = {}
+    for listed in next(iter(runs.values())).protocol.objects:
+        run = runs[listed.name]
+        require_usd(run.object_folder)
+        if listed.wanted is not None:  # the arranger leaves any other where it is, if it cannot be pushed
+            require_room(run)
+            require_pushable_in_task(run, push_anyway=push_anyway)
+        if listed.prior is not None:
+            priors[listed.name] = read_prior(Path(listed.prior), run.obj)
+            require_on_object(priors[listed.name], run.obj)
+    return priors
 
 
 def listed_scenes(

@@ -1,39 +1,32 @@
-"""The page of `phys2real demo`, on which a user disturbs a simulation that runs in real time.
+"""The demo's page with one object, on which a user disturbs a simulation that runs in real time.
 
-All tabs show and change the same simulation, and it runs only while a tab is open. A typed number takes effect on
-Enter, on leaving its box, or after a second's pause. A change that would leave no route is refused, and the controls go
-back to the values in use.
+A typed number takes effect on Enter, on leaving its box, or after a second's pause. A change that would leave no route
+is refused, and the controls go back to the values in use.
 """
 
 import math
-import queue
 import shlex
-import time
-from collections.abc import Callable
+import tempfile
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import viser
 
 from phys2real.control.registry import DEFAULT_METHOD
 from phys2real.core.errors import InputError, Phys2RealError
-from phys2real.core.text import printable
 from phys2real.geometry.arrays import Array
 from phys2real.runs.compatibility import departures, hazard_in_task
 from phys2real.runs.run import TASK_FILE, ConfiguredRun
 from phys2real.task.surroundings import Layout
+from phys2real.viewer.demo_base import InteractivePage, as_comments
 from phys2real.viewer.demo_objects import UNITS, DemoObject, as_archive, import_upload, refusal, shown_name
 from phys2real.viewer.demo_obstacles import ObstacleEditor
 from phys2real.viewer.demo_simulation import DemoSimulation
 from phys2real.viewer.scene import METHODS, method_title
 from phys2real.viewer.scene_view import SceneView, aim_cameras, pose_of, put_at
-from phys2real.viewer.side_panel import Inputs, add_slider, as_banner, as_html, describe_objects, describe_place, legend
+from phys2real.viewer.side_panel import Inputs, add_slider, as_html, describe_objects, describe_place, legend
 
-FRAME_SECONDS = 1 / 30
-LONGEST_FRAME = 0.25
-"""The most time that one frame simulates [s]. After a longer pause, the simulation falls behind real time."""
 REST_SECONDS = 2.0
 """The object rests at a goal this long before the demo draws another."""
 INTRODUCTION = (
@@ -45,10 +38,8 @@ _NOTICEABLE = 0.002
 """The user is told if a goal or the weight ends up farther than this from where it was asked for [m]."""
 
 
-class DemoPage:
-    """The demo's scene and controls.
-
-    Only `update` changes the simulation, so that it is changed from one thread. A button's callback queues its work.
+class DemoPage(InteractivePage):
+    """The scene and the controls of one object.
 
     Args:
         server: The server that shows the page.
@@ -66,15 +57,13 @@ class DemoPage:
         scratch: Path,
         push_anyway: bool = False,
     ) -> None:
+        super().__init__(server, INTRODUCTION)
         self._push_anyway = push_anyway
-        self._server = server
         self._run = run
         self._choices = choices
         self._scratch = scratch
-        self._work: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
         self._importer = ThreadPoolExecutor(1)
         self._importing: Future[DemoObject] | None = None
-        self._imports = 0
         self._is_import_due = False
         self._rested = 0.0
         aim_cameras(server)
@@ -84,27 +73,13 @@ class DemoPage:
         self._show_object()
         self._show()
 
-    def run(self) -> None:
-        """Push in real time while any tab is open, until Ctrl-C."""
-        last = time.monotonic()
-        try:
-            while True:
-                now = time.monotonic()
-                self.update(min(now - last, LONGEST_FRAME) if self._server.get_clients() else 0.0)
-                last = now
-                time.sleep(max(0.0, now + FRAME_SECONDS - time.monotonic()))
-        finally:
-            self._importer.shutdown(wait=False, cancel_futures=True)
+    def close(self) -> None:
+        self._importer.shutdown(wait=False, cancel_futures=True)
 
     def update(self, seconds: float) -> None:
-        """Apply the user's input, simulate this many seconds, and show the result."""
-        clicks = [self._work.get() for _ in range(self._work.qsize())]  # an entry that preceded a click is taken first
         entries = self._follow_object, self._follow_method, self._follow_weight, self._follow_goal
-        for work in (*entries, self._editor.follow_controls, *clicks, self._follow_upload):
-            try:
-                work()
-            except Phys2RealError as error:
-                self._say(str(error))
+        self._take_input(*entries, self._editor.follow_controls)
+        self._follow_upload()
         simulation = self.simulation
         simulation.advance(seconds)
         self._rested = self._rested + seconds if simulation.has_arrived and simulation.probed_seconds is None else 0.0
@@ -114,8 +89,6 @@ class DemoPage:
 
     def _add_controls(self) -> None:
         gui = self._server.gui
-        gui.add_html(as_html(INTRODUCTION, name="introduction"))
-        self._message = gui.add_html("")
         self._method = Inputs(gui.add_dropdown("Method", list(_METHODS_BY_TITLE)))
         self._method_text = gui.add_html("")
         with gui.add_folder("Goal: drag it, or set it here"):
@@ -141,11 +114,7 @@ class DemoPage:
             save_task = gui.add_button(f"Save {TASK_FILE}")
             self._save_object = gui.add_button("Save the object")
         self._shows_map = gui.add_checkbox("Push map", True)
-        overlay = gui.add_panel()  # it stays in sight while the controls are scrolled
-        with overlay.add_tab("Status and legend"):
-            self._status = gui.add_html("")
-            gui.add_html(legend(has_route=True, has_start=True))
-        overlay.float(x=8, y=8, width=310)
+        self._add_overlay(legend(has_route=True, has_start=True))
         self._handle = self._server.scene.add_transform_controls(
             "/goal", scale=0.16, active_axes=(True, True, False), depth_test=False
         )
@@ -158,18 +127,6 @@ class DemoPage:
         # Among obstacles, each goal needs a route to be planned, so the goal changes only when the drag ends.
         self._handle.on_update(self._queued(self._drag_goal))
         self._handle.on_drag_end(self._queued(self._drop_goal))
-
-    def _queued(self, work: Callable[[], object]) -> Callable[[Any], None]:
-        """A callback that queues `work`, unless it was this page that changed the control."""
-        return lambda event: None if event.client is None else self._work.put(work)
-
-    def _download(self, make: Callable[[], tuple[str, bytes]]) -> Callable[[Any], None]:
-        """A callback that sends a file, whose name and content `make` gives, to the tab that clicked."""
-        return lambda event: self._work.put(lambda: event.client.send_file_download(*make(), save_immediately=True))
-
-    def _say(self, *lines: str) -> None:
-        """Show these lines in place of the last message. With none, that is removed."""
-        self._message.content = as_banner(*lines)
 
     @property
     def _choice(self) -> DemoObject:
@@ -217,7 +174,7 @@ class DemoPage:
         comments = [shlex.join(command)]
         if choice.argument is None:
             comments.append(f"For that folder, click 'Save the object', and unzip {choice.saved_name}.zip.")
-        return "".join(f"# {line}\n" for line in printable("\n".join(comments)).split("\n")) + self.simulation.as_task()
+        return as_comments(comments) + self.simulation.as_task()
 
     def _follow_object(self) -> None:
         if (entered := self._object.entered()) and entered[0] in self._choices:
@@ -318,8 +275,7 @@ class DemoPage:
             return
         self._is_import_due = False
         self._say(f"Importing {shown_name(upload.name)}...")
-        self._imports += 1
-        folder = self._scratch / str(self._imports)
+        folder = Path(tempfile.mkdtemp(dir=self._scratch), "object")
         self._importing = self._importer.submit(self._import, upload, self._unit_list.value, folder)
         self._importing.add_done_callback(lambda _: self._work.put(self._finish_import))
 

@@ -26,6 +26,8 @@ _OPACITY_GAIN = 2
 """The browser's table is so bright that what is translucent needs this many times the opacity of a video."""
 _PATH_STEP = 0.005
 """The path is sent again once its end has moved this far [m]."""
+_ARRANGEMENT_SHIFT = (-0.1, -0.05, 0.03)
+"""The camera of several objects is moved by this, so that the demo's legend covers none of them [m]."""
 _GRID_EYE = np.array([0.4, 0.0, 1.35])
 """The camera's offset from the middle of a grid, for each metre of the grid's depth."""
 _GRID_ASPECT = 1.2
@@ -236,6 +238,8 @@ def aim_cameras(server: viser.ViserServer, count: int = 1, is_arrangement: bool 
     """
     look_at = np.array(appearance.LOOK_AT)
     offset = (appearance.ARRANGEMENT_EYE if is_arrangement else appearance.EYE) - look_at
+    if is_arrangement:
+        look_at += _ARRANGEMENT_SHIFT
     if count > 1:
         span = grid_origins(count).max(axis=0)
         look_at = np.array([*span / 2, 0.0]) + appearance.TABLE_CENTRE

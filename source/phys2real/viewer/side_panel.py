@@ -43,7 +43,7 @@ def describe_objects(scenery: Scenery, moment: Moment) -> list[str]:
     lines = [f"{describe_move(scenery, moment)}." * (moment.pushed is not None)]
     for each, state in zip(scenery.objects, moment.objects, strict=True):
         if state.pose is not None or state.goal is not None:
-            doubt = "" if state.belief is None else f"; CoM ± {100 * max(state.belief.sigma):.1f} cm"
+            doubt = "" if state.belief is None else f", CoM ±{100 * max(state.belief.sigma):.1f} cm"
             lines.append(f"{each.name}: {each.error(state)}{doubt}")
     return lines
 
