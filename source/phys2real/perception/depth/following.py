@@ -4,7 +4,8 @@ Each measured point belongs to the object whose outline is nearest, and the othe
 only ever fitted from its last pose. One that has left its place stays lost until the next look (see `inventory`).
 
 An object at rest is not fitted at all. It keeps its pose until the pusher or a moving object comes near it, or the
-camera sees through the place where its surface was. So it costs little, and occlusion cannot make it drift.
+camera sees through the place where its surface was, which takes up to 1 cm of motion. So it costs little, and occlusion
+cannot make it drift.
 """
 
 import math
@@ -158,10 +159,22 @@ def follow_all(objects: Sequence[FollowedObject], posed: PosedFrame) -> None:
     arm = np.concatenate([np.empty((0, 3)), *(solid.corners for solid in posed.arm)])
     # An object that moves comes first, so that its neighbours are fitted to what it leaves them.
     for own in sorted(objects, key=lambda each: not each.is_moving):
+        if own.estimate.pose is None and any(_has_taken_place_of(own, each) for each in objects):
+            own.resume(PoseEstimate(None, 0.0, doubt="absent"), posed.frame.time)
+            continue
         moving = [each.placed for each in objects if each is not own and each.is_moving]
         pushing = np.concatenate([arm, *(surface.placed(surface.points[:_SAMPLES], pose) for surface, pose in moving)])
         is_touched = bool((own.placed.distance(pushing) < WAKING_GAP).any())
         own.follow(among_others(posed, own, objects), is_touched)
+
+
+def _has_taken_place_of(lost: FollowedObject, other: FollowedObject) -> bool:
+    """Whether another object is so near the place of one that has no pose that a fit could settle on it."""
+    if other.estimate.pose is None:
+        return False
+    if lost.is_on_table:
+        return lost.placed.overlaps(other.placed)
+    return bool(lost.placed.outline.dwithin(other.placed.outline, WAKING_GAP))
 
 
 def _may_adjoin(placed: PlacedSurface, other: PlacedSurface) -> bool:

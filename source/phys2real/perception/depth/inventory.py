@@ -388,7 +388,7 @@ def _is_only_occluded(placed: PlacedSurface, evidence: PoseEvidence, posed: Pose
     view = posed.around(*placed)
     local = placed.surface.unplaced(view.raised, placed.pose)
     is_over = (placed.surface.distance_from_above(local) < 0) & (local[:, 2] > placed.surface.height + view.tolerance)
-    return evidence.contradicted <= MOST_CONTRADICTED and is_over.sum() < 50
+    return bool(evidence.contradicted <= MOST_CONTRADICTED and is_over.sum() < 50)
 
 
 def _unexplained_share(placed: PlacedSurface, posed: PosedFrame) -> float:

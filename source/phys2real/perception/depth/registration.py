@@ -186,7 +186,7 @@ class Registration:
         """The silhouette residuals: how far each model point that covers bare table lies outside the silhouette."""
         view = self.view
         projection = view.project(self.surface.placed(self._edge, pose))
-        is_over = projection.is_in_view & (view.overshoot[projection.pixel] > 0)
+        is_over = projection.is_in_view & view.is_bare_beside_raised[projection.pixel]
         row, column = (index[is_over] for index in projection.pixel)
         rows, columns = view.overshoot.shape
         right = view.overshoot[row, (column + 1).clip(max=columns - 1)] - view.overshoot[row, (column - 1).clip(min=0)]

@@ -77,7 +77,8 @@ class TextureImage:
         view = self.view
         position, pixel, is_in_view, depth = view.project(points)
         is_seen = is_in_view & self.is_shown[pixel] & (np.abs(view.depth[pixel] - depth) < 2 * view.tolerance)
-        return cv2.remap(self.detail, position.astype(np.float32), None, cv2.INTER_LINEAR), is_seen
+        detail: np.ndarray = cv2.remap(self.detail, position.astype(np.float32), None, cv2.INTER_LINEAR)
+        return detail, is_seen
 
 
 class Keyframe:

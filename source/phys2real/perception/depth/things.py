@@ -5,6 +5,8 @@ them as one, since that mistake shows at the first push and the other never does
 short and narrow neck, or between two bulky parts that differ in colour and do not make one block.
 """
 
+import itertools
+
 import cv2
 import numpy as np
 import shapely
@@ -102,7 +104,7 @@ def _with_hidden_joints(view: DepthView, parts: list[Cluster]) -> list[Cluster]:
     for index, part in enumerate(parts):
         reach = part.mask.view(np.uint8)
         for _ in range(_HOLE_PIXELS):
-            reach = cv2.dilate(reach, _CLOSING) & is_unclear | reach
+            reach = np.asarray(cv2.dilate(reach, _CLOSING), np.uint8) & is_unclear | reach
         border = cv2.dilate(reach, _CLOSING, iterations=2) > 0
         for other_index, other in enumerate(parts):
             if other is not part and (border & other.mask).any():
@@ -122,7 +124,8 @@ def _is_part_of(view: DepthView, part: Cluster, other: Cluster) -> bool:
     columns, other_columns = part.mask.any(axis=0), other.mask.any(axis=0)
     is_level = abs(top - np.percentile(other.points[:, 2], 98)) < LEVEL
     is_alike = is_level or not hues_differ(hue_of(view, part.mask), hue_of(view, other.mask))
-    return bool(is_alike and np.mean(other_columns[columns]) > 0.6)
+    # A pan's handle takes its near wall far beyond the columns of the rest.
+    return bool(is_alike and max(np.mean(other_columns[columns]), np.mean(columns[other_columns])) > 0.6)
 
 
 class _TopView:
@@ -147,20 +150,40 @@ class _TopView:
 
 def _parted(view: DepthView, group: Cluster) -> list[Cluster]:
     """The things that make up a group of points."""
-    labels = _by_colour(view, group)
+    parts = _split(view, group, _by_colour(view, group))
+    if len(parts) == 1:
+        parts = _split(view, group, _by_neck(group, hollows_of(view, group.mask)))
+        hues = [hue_of(view, part.mask) for part in parts]
+        if len(parts) > 1 and not any(itertools.starmap(hues_differ, itertools.combinations(hues, 2))):
+            # What a high part hides of a lower one looks like a neck too.
+            parts = _split(view, group, _by_neck(group, _hidden_within(view, group)))
+    return parts if len(parts) == 1 else [thing for part in parts for thing in _parted(view, part)]
+
+
+def _split(view: DepthView, group: Cluster, labels: NDArray[np.intp] | None) -> list[Cluster]:
     if labels is None:
-        labels = _by_neck(view, group)
-    if labels is None or np.ptp(labels) == 0:
         return [group]
     image = np.full(group.mask.shape, -1)
     image[group.mask] = labels
-    return [thing for label in np.unique(labels) for thing in _parted(view, _cluster(view, image == label))]
+    return [_cluster(view, image == label) for label in np.unique(labels)]
 
 
-def _by_neck(view: DepthView, group: Cluster) -> NDArray[np.intp] | None:
-    """A label (n,) for each point, if the outline falls into bulky parts when it is eroded a little."""
+def _hidden_within(view: DepthView, group: Cluster) -> Array:
+    """Points (n, 3) of the table within the convex hull of a group that are not seen to be bare."""
+    hull = shapely.multipoints(group.points[:, :2]).convex_hull
+    left, bottom, right, top = hull.bounds
+    places = np.mgrid[left:right:_CELL, bottom:top:_CELL, :1].reshape(3, -1).T
+    places = places[shapely.contains_xy(hull, places[:, 0], places[:, 1])]
+    return places[view.overshoot[view.project(places).pixel] == 0]
+
+
+def _by_neck(group: Cluster, filling: Array) -> NDArray[np.intp] | None:
+    """A label (n,) for each point, if the outline falls into bulky parts when it is eroded a little.
+
+    The points (m, 3) of `filling` count as covered too.
+    """
     top = _TopView(group.points)
-    widths = top.widths(np.concatenate([group.points, hollows_of(view, group.mask)]))
+    widths = top.widths(np.concatenate([group.points, filling]))
     for erosion in np.arange(0, NECK_SHARE * widths.max(), _CELL):
         parts, count = ndimage.label(widths > erosion)
         peaks = np.array(ndimage.maximum(widths, parts, range(1, count + 1)))

@@ -32,6 +32,8 @@ OWN_REACH = 0.02
 """Of two objects, the nearer one owns a point that is within this distance of its outline [m]."""
 SURE_REACH = 0.007
 """An object owns a point this near its outline, even if the point could belong to one that is not found yet [m]."""
+DISPUTED_REACH = 0.004
+"""No object is fitted to a point this near another's outline, or a neighbour that it touches would draw it in [m]."""
 _NEAR_TABLE = 0.008
 _SMOOTHED_STEP = 0.006
 """The bilateral filter preserves steps in depth that are larger than this [m]."""
@@ -57,7 +59,7 @@ class PosedFrame:
         """The frame for measuring one object, which is at about `own` if that is known, among these others."""
 
         def is_other(points: Array) -> Mask:
-            reach = SURE_REACH if own is None else np.minimum(own.distance(points), OWN_REACH)
+            reach = SURE_REACH if own is None else own.distance(points).clip(DISPUTED_REACH, OWN_REACH)
             return np.logical_or.reduce([other.distance(points) < reach for other in others])
 
         return replace(self, is_other=is_other if others else None)
@@ -179,6 +181,11 @@ class DepthView:
         to_rest = distance_to(self.is_known & ~self.is_table)
         is_bare = (self.to_table < to_rest) & (self.to_table < 1.5)
         return (distance_to(~is_bare) - 0.5).clip(0, 1000)
+
+    @cached_property
+    def is_bare_beside_raised(self) -> Mask:
+        """The pixels of the bare table whose nearest silhouette is not that of the arm or of another object."""
+        return (self.overshoot > 0) & (distance_to(self.is_raised) <= distance_to(self.is_arm | self.is_other))
 
     @cached_property
     def grey(self) -> Array | None:
