@@ -6,9 +6,13 @@ from typing import TYPE_CHECKING
 from phys2real.core.errors import InputError, Phys2RealError
 
 __all__ = [
+    "Arm",
+    "ArmState",
     "Arranger",
     "Belief",
     "Beliefs",
+    "Box",
+    "Cell",
     "Controller",
     "DepthFrame",
     "Frame",
@@ -18,7 +22,10 @@ __all__ = [
     "Phys2RealError",
     "Region",
     "Scene",
+    "SimulatedArm",
     "State",
+    "Stop",
+    "Sweep",
     "connect",
     "deploy",
     "evaluate",
@@ -45,6 +52,11 @@ if TYPE_CHECKING:
     from phys2real.control.method import Method
     from phys2real.control.registry import register_method
     from phys2real.core.belief import Belief, Beliefs
+    from phys2real.core.stops import Stop
+    from phys2real.geometry.boxes import Box
+    from phys2real.hardware.arm import Arm, ArmState, Sweep
+    from phys2real.hardware.cell import Cell
+    from phys2real.hardware.simulated_cell.arm import SimulatedArm
     from phys2real.perception.frames import DepthFrame
     from phys2real.task.goals import Region
     from phys2real.task.observations import mirrored
@@ -53,9 +65,13 @@ if TYPE_CHECKING:
     from phys2real.task.surroundings import Obstacle
 else:
     _HOMES = {
+        "Arm": "hardware.arm",
+        "ArmState": "hardware.arm",
         "Arranger": "control.arranging.arranger",
         "Belief": "core.belief",
         "Beliefs": "core.belief",
+        "Box": "geometry.boxes",
+        "Cell": "hardware.cell",
         "Controller": "control.controller",
         "DepthFrame": "perception.frames",
         "Frame": "task.scene",
@@ -63,7 +79,10 @@ else:
         "Obstacle": "task.surroundings",
         "Region": "task.goals",
         "Scene": "task.scene",
+        "SimulatedArm": "hardware.simulated_cell.arm",
         "State": "task.state",
+        "Stop": "core.stops",
+        "Sweep": "hardware.arm",
         "connect": "commands.connect",
         "deploy": "commands.deploy",
         "evaluate": "commands.evaluate",

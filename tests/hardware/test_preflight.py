@@ -54,7 +54,7 @@ def test_a_touch_can_be_repeated_after_the_connection_has_paused(cell, controlle
     run = controller.run
     with open_cell("sim", cell, run.obj, run.object_folder, None) as (arm, simulator):
         simulator.stage(replace(STAGING, is_paused=True))
-        with pytest.raises(InputError, match="go back to Execution"):
+        with pytest.raises(InputError, match=r"choose Execution.* touches so far are kept"):
             arm.measure()
         simulator.stage(STAGING)
         assert arm.measure().robot_from_tip[:3, 3] == pytest.approx(STAGING.tip, abs=0.001)

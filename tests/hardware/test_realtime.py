@@ -41,6 +41,7 @@ def test_the_arms_process_inherits_the_control_core_and_the_policys_leaves_it(pr
         @contextlib.contextmanager
         def child(module, *pipes):
             print("arm", cores)
+            pipes[0].close()
             yield None
 
         arm_client.child = child

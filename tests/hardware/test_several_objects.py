@@ -203,3 +203,17 @@ def test_a_driver_that_raises_or_hangs_ends_the_trial_with_control_released(
     assert trial.stop == "arm_error" and words in trial.detail and f"in {method}" in trial.detail
     assert DeploymentFolder(tmp_path).trials() == [trial]
     assert not table.arm.is_in_control
+
+
+def test_a_clock_that_stands_still_fails_a_look_instead_of_hanging_it(lay, monkeypatch):
+    server, table = lay()
+    monkeypatch.setattr(table, "send", lambda seconds: None)
+    assert "stands still" in preflight(server, None).failure.detail
+
+
+def test_no_withdrawal_swings_the_elbow_into_a_tall_object_near_the_base(cell, free_port):
+    objects, poses = {"box": block(), "vase": block(height=0.4)}, {"box": (0.5, 0.0, 0.0), "vase": (0.1, 0.2, 0.0)}
+    with made_up_cell(cell, objects, poses, (*LANDING, 0.003), free_port) as (server, table):
+        preflight(server, None)
+        assert "elbow" in Withdrawal(server, Withdraw(aside=True), MadeUpPolicy(), []).run().detail
+        assert table.arm.starts == 0

@@ -117,8 +117,8 @@ class MadeUpPolicy:
 
 
 @contextmanager
-def made_up_cell(cell, objects, poses, tip, port):
-    """Yields the `ArmServer` and the `MadeUpTable`."""
+def made_up_cell(cell, objects, poses, tip, port, driver=MadeUpArm):
+    """Yields the `ArmServer` and the `MadeUpTable`. `driver` makes the arm, given its tip."""
     tracker = UdpSettings(port=port, ids={name: number for number, name in enumerate(objects)})
     cell = cell.model_copy(update={"tracker": tracker})
     calibrations = {
@@ -126,7 +126,7 @@ def made_up_cell(cell, objects, poses, tip, port):
         for number, (name, obj) in enumerate(objects.items())
     }
     request = Connect("", cell, objects, next(iter(calibrations.values())), None, calibrations)
-    arm = MadeUpArm(tip)
+    arm = driver(tip)
     with (
         closing(MadeUpTable(cell, arm, objects, poses, port)) as table,
         closing(Watchdog(print)) as watchdog,

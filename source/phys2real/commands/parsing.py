@@ -26,6 +26,7 @@ COMMANDS = {
     "prior": "prior:PriorConfig",
     "train": "train:TrainConfig",
     "calibrate": "calibrate:CalibrateConfig",
+    "check-arm": "check_arm:CheckArmConfig",
     "diagnose": "diagnose:DiagnoseConfig",
     "fit": "fit:FitConfig",
     "identify": "identify:IdentifyConfig",
@@ -66,7 +67,7 @@ def _show_commands(args: Sequence[str]) -> None:
     tyro.extras.subcommand_cli_from_dict(
         {command: make_dataclass(command, [], namespace={"__doc__": text}) for command, text in summaries.items()},
         prog="phys2real",
-        description="Push objects to goal poses with a Franka, while estimating their centres of mass.",
+        description="Push objects to goal poses with a robot arm, while estimating their centres of mass.",
         args=args[:1],
         config=_STYLE,
     )

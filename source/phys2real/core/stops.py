@@ -4,7 +4,7 @@ To add a stop condition:
 
 1. Add it to `STOP_CONDITIONS`. Logs, records and reports then know it.
 2. In `hardware/guards.py`, add a `Guard` that raises `Stop("its_name", "what happened, and the remedy")`, and list that
-   in `trial_guards`. A check that must also act during `calibrate` goes in `hardware/arm.py` instead.
+   in `trial_guards`. A check that must also act during `calibrate` goes in `hardware/arm_control.py`.
 3. Add it to the list in `docs/robot.md`.
 
 Some conditions need more:

@@ -6,7 +6,7 @@ cannot pass over an obstacle, the pusher lands where the way is free, or the tri
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +17,14 @@ from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import Pose, polar, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
-from phys2real.hardware.arm import make_arm, sweeps_of
+from phys2real.hardware.arm import reach_of, sweeps_of
 from phys2real.hardware.arm_control import TICK
 from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
 from phys2real.hardware.neighbours import Solid
 from phys2real.hardware.safety import KEEP_OUT_MARGIN, KeepOutZone, forbidden_zone, place_of
 from phys2real.objects.model import PushObject
 from phys2real.perception.observations import TablePlane
-from phys2real.task.surroundings import Obstacle, tallest
+from phys2real.task.surroundings import HEIGHT_MARGIN, Obstacle, tallest
 
 LANDING_GAP = 0.03
 """The pusher lands this far from the object [m], to allow for the calibration's error and for a small nudge."""
@@ -125,7 +125,9 @@ def spots_around(cell: Cell, obj: PushObject, pose: Pose, distance: float, spaci
     return [spot for spot in inside if not keep_out.forbids(spot, EDGE_MARGIN)]
 
 
-def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array, suggested: Point | None = None) -> tuple[Array, float]:
+def landing(
+    cell: Cell, obj: PushObject, pose: Pose, tip: Array, suggested: Point | None = None, rotation: Rotation = UPRIGHT
+) -> tuple[Array, float]:
     """Choose a point just clear of the object that the pusher can get to.
 
     Args:
@@ -135,6 +137,7 @@ def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array, suggested: Poin
         tip: (2,) or (3,): the present position of the pusher's tip, in the base frame [m].
         suggested: Where the planner would land. It is taken if it is safe, and otherwise the nearest point that is.
             Without it, the point nearest to `tip` is taken.
+        rotation: The pusher's present orientation.
 
     Returns:
         The point (2,), and the z at which the tip travels there [m].
@@ -145,7 +148,7 @@ def landing(cell: Cell, obj: PushObject, pose: Pose, tip: Array, suggested: Poin
     lowest = cell.overhead_height(obj)
     blocking = None
     for spot in _landing_spots(cell, obj, pose, tip[:2], suggested):
-        height, blocking = travel_height(cell, lowest, tip[:2], spot)
+        height, blocking = travel_height(cell, lowest, tip[:2], spot, rotation)
         if blocking is None:
             return spot, height
     if blocking is not None:
@@ -174,7 +177,9 @@ def _landing_spots(cell: Cell, obj: PushObject, pose: Pose, start: Array, sugges
         yield from sorted(spots, key=lambda spot: math.dist(spot, start))
 
 
-def travel_height(cell: Cell, lowest: float, start: Array, end: Array) -> tuple[float, Obstacle | None]:
+def travel_height(
+    cell: Cell, lowest: float, start: Array, end: Array, rotation: Rotation
+) -> tuple[float, Obstacle | None]:
     """How high the pusher must travel between two points.
 
     Args:
@@ -182,6 +187,7 @@ def travel_height(cell: Cell, lowest: float, start: Array, end: Array) -> tuple[
         lowest: The z at which the tip would travel if there were no obstacle [m].
         start: (2,): the first point, in the base frame [m].
         end: (2,): the last.
+        rotation: The pusher's orientation at the start. It comes upright on the way.
 
     Returns:
         The tip's z [m], and the obstacle that the arm cannot pass over, if there is one.
@@ -190,16 +196,33 @@ def travel_height(cell: Cell, lowest: float, start: Array, end: Array) -> tuple[
     points = _between(*ends, np.linspace(0.0, 1.0, _PATH_POINTS), not cell.workspace.has_ring)[:, :2]
     path = shapely.LineString(points)
     reaches = np.linalg.norm(points, axis=1)
-    passed = [each for each in cell.obstacles if forbidden_zone(each, cell.pusher).dwithin(path, _PATH_MARGIN)]
+    # A pusher that leans reaches out sideways, and one side of the wrist hangs lower.
+    shape = cell.pusher.shape
+    cos = min(-rotation.as_matrix()[2, 2], 1.0)
+    sin = math.sqrt(1 - cos**2)
+    drop = shape.overhang_reach * sin + shape.overhang_height * (1 - cos) - (lowest - cell.table_height)
+
+    def is_passed(obstacle: Obstacle) -> bool:
+        as_met = obstacle.model_copy(update={"height": obstacle.top + drop}) if drop > 0 else obstacle
+        sideways = min(obstacle.top, shape.length) * sin / cos
+        return bool(forbidden_zone(as_met, cell.pusher).dwithin(path, _PATH_MARGIN + sideways))
+
+    passed = list(filter(is_passed, cell.obstacles))
     height = cell.table_height + tallest(passed) + OVERHEAD_CLEARANCE
     if not passed or height <= lowest:
         return lowest, None
-    return height, None if _can_pass_at(cell, height, reaches) else max(passed, key=lambda each: each.top)
+    return height, None if can_pass_at(cell, height, reaches) else max(passed, key=lambda each: each.top)
 
 
-def _can_pass_at(cell: Cell, height: float, reaches: Array) -> bool:
-    """Whether the arm can lift its tip to this z [m], at each of these distances from the base [m]."""
-    inner, outer = make_arm(cell).reach(cell.pushing_height, height) or (math.inf, 0.0)
+def can_pass_at(cell: Cell, height: float, reaches: Array) -> bool:
+    """Whether the arm can lift its tip this high.
+
+    Args:
+        cell: Names the arm.
+        height: The tip's z [m].
+        reaches: (n,): its distances from the base's axis [m].
+    """
+    inner, outer = reach_of(cell, cell.pushing_height, height) or (math.inf, 0.0)
     highest_link = max(sweep.lowest for sweep in sweeps_of(cell))
     return bool(height - OVERHEAD_CLEARANCE <= highest_link and inner <= reaches.min() and reaches.max() <= outer)
 
@@ -236,7 +259,8 @@ def plan_back_off(
 ) -> list[Leg]:
     """The leg that slides a lowered pusher clear of the objects, or no leg if it is clear already.
 
-    A pusher that rose while it touched an object would drag it up, and a foot would hook under an overhang.
+    A pusher that rose while it touched an object would drag it up, and a foot would hook under an overhang. The wrist
+    goes no nearer to an object that it could hit.
 
     Args:
         cell: Gives the workspace, the fixed obstacles and the limits.
@@ -249,8 +273,7 @@ def plan_back_off(
         InputError: A foot may be under an object, and cannot slide out.
     """
     height = tip[2] - table.height_at(tip)
-    parts = cell.pusher.shape.working_parts
-    can_hook = any(section.width < parts[0].sections[-1].width for part in parts[1:] for section in part.sections)
+    can_hook = cell.pusher.shape.has_foot
     polygons, reaches = [], []
     for solid, pose in placed:
         for corners in (solid.outline, solid.footprint)[: 1 + can_hook]:
@@ -260,32 +283,39 @@ def plan_back_off(
                 polygons.append(polygon)
                 reaches.append(reach)
 
-    def gaps(points: Array) -> Array:
-        """The gap (..., polygons) between the pusher at these points (..., 2) and each polygon; negative inside."""
-        places = shapely.points(points)[..., None]
-        distances = shapely.distance(places, shapely.boundary(polygons))
-        return np.where(shapely.contains(polygons, places), -distances, distances) - reaches
-
-    if not polygons or (gaps_now := gaps(tip[None, :2])[0]).min() >= BACK_OFF_GAP / 2:
+    if not polygons or (gaps_now := _signed_distances(tip[:2], polygons) - reaches).min() >= BACK_OFF_GAP / 2:
         return []
+    wrist_height = height + cell.pusher.shape.overhang_height - HEIGHT_MARGIN
+    tall = [solid.obstacle_at(pose) for solid, pose in placed if solid.height > wrist_height]
+    wrist_zones = [forbidden_zone(each, cell.pusher) for each in tall]
+    least_wrist_gaps = np.minimum(_signed_distances(tip[:2], wrist_zones), 0.0)
     steps = np.arange(1, _BACK_OFF_STEPS + 1) * LONGEST_BACK_OFF / _BACK_OFF_STEPS
     directions = polar(np.ones(_BACK_OFF_DIRECTIONS), np.arange(_BACK_OFF_DIRECTIONS) * math.tau / _BACK_OFF_DIRECTIONS)
     keep_out = KeepOutZone(cell.obstacles, cell.pusher)
     for step in steps:  # all directions advance together, and each is dropped once it presses on something
         points = tip[:2] + step * directions
-        along = gaps(points)
+        along = _signed_distances(points, polygons) - reaches
         is_allowed = [cell.workspace.contains(*point) and not keep_out.forbids(point) for point in points]
         is_free = np.array(is_allowed, dtype=bool) & (along >= np.minimum(gaps_now, 0.0)).all(axis=1)
+        is_free &= (_signed_distances(points, wrist_zones) >= least_wrist_gaps).all(axis=1)
         directions, clearance = directions[is_free], along[is_free].min(axis=1)
         if not is_free.any():
             break
         if clearance.max() >= BACK_OFF_GAP:
             spot = points[is_free][clearance.argmax()]
             ends = Waypoint.above(tip[:2], tip[2]), Waypoint.above(spot, table.height_at(spot) + height)
-            return [plan_leg("backing off", *ends, rotation, rotation, cell)]
+            return [replace(plan_leg("backing off", *ends, rotation, rotation, cell), is_straight=True)]
     if can_hook and gaps_now.min() < -KEEP_OUT_MARGIN:
         raise InputError("The pusher's foot may be under an object, and has no room to slide out. Free it by hand.")
     return []
+
+
+def _signed_distances(points: Array, polygons: Sequence[shapely.Polygon]) -> Array:
+    """The distance (..., polygons) from these points (..., 2) to each polygon [m]. It is negative inside."""
+    places = np.asarray(shapely.points(points))[..., None]
+    areas = np.array(polygons, dtype=object)
+    distances = shapely.distance(places, shapely.boundary(areas))
+    return np.where(shapely.contains(areas, places), -distances, distances)
 
 
 def plan_approach(
@@ -308,7 +338,7 @@ def plan_approach(
         rotation: The pusher's orientation at the start.
         suggested: Where the planner would land, as `landing` takes it.
     """
-    spot, overhead = landing(cell, obj, pose, tip, suggested)
+    spot, overhead = landing(cell, obj, pose, tip, suggested, rotation)
     here = Waypoint.above(tip[:2], tip[2])
     lifted = here._replace(height=max(here.height, overhead))
     over_spot = Waypoint.above(spot, overhead)

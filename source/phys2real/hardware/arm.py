@@ -5,9 +5,11 @@ front of it along +x.
 """
 
 import math
+import threading
 import time
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -15,7 +17,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from phys2real.core import plugins
-from phys2real.core.errors import InputError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.boxes import Box
@@ -28,6 +30,8 @@ LOST_WITHOUT_FORCE = (
     "and objects cannot be weighed. A blocked pusher is stopped only by limits.target_to_arm, so limit the arm's own "
     "motors."
 )
+ANSWER_SECONDS = 30.0
+"""An arm that is not connected has this long to be made and to answer a question about itself [s]."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,7 +172,48 @@ def make_arm(cell: Cell) -> Arm:
     return arm
 
 
+def ask_arm[Answer](cell: Cell, question: Callable[[Arm], Answer]) -> Answer:
+    """Put a question to an arm that is not connected. If the driver raises or hangs, this raises `InputError`."""
+    plugins.search_current_folder()
+    plugins.load(cell.arm.driver)  # some libraries can be imported only by the main thread
+    answer: Future[Answer] = Future()
+
+    def ask() -> None:
+        try:
+            answer.set_result(question(make_arm(cell)))
+        except Phys2RealError as error:
+            answer.set_exception(error)
+        except BaseException as error:
+            answer.set_exception(InputError(f"{cell.arm.driver} failed: {plugins.describe(error)}. Fix the driver."))
+
+    threading.Thread(target=ask, daemon=True).start()
+    if not wait([answer], ANSWER_SECONDS).done:
+        raise InputError(
+            f"{cell.arm.driver} hung for {ANSWER_SECONDS:g} s while it was made or asked for its reach. "
+            "Touch the hardware only from connect on."
+        )
+    return answer.result()
+
+
+def reach_of(cell: Cell, lowest: float, highest: float) -> tuple[float, float] | None:
+    """The answer of `Arm.reach`.
+
+    Args:
+        cell: Names the arm.
+        lowest: The least z of the tip [m].
+        highest: The greatest.
+    """
+
+    def checked_reach(arm: Arm) -> tuple[float, float] | None:
+        if (reach := arm.reach(lowest, highest)) is None:
+            return None
+        inner, outer = map(float, reach)
+        return inner, outer
+
+    return ask_arm(cell, checked_reach)
+
+
 def sweeps_of(cell: Cell) -> Sequence[Sweep]:
     """The arm's own `sweeps`. If it declares none, its links may be anywhere a little above the flange."""
     above_flange = cell.table_height + cell.pusher.length + FOREARM_CLEARANCE - HEIGHT_MARGIN
-    return make_arm(cell).sweeps or [Sweep("links", above_flange)]
+    return ask_arm(cell, lambda arm: [Sweep(*each) for each in arm.sweeps]) or [Sweep("links", above_flange)]

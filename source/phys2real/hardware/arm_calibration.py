@@ -17,7 +17,7 @@ from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import UPRIGHT, mean_transform
 from phys2real.hardware.approach import Leg, Waypoint, plan_leg
-from phys2real.hardware.arm import make_arm
+from phys2real.hardware.arm import ask_arm, reach_of
 from phys2real.hardware.arm_control import ArmControl
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.cell import Cell
@@ -123,7 +123,7 @@ def require_room_for_calibration(cell: Cell) -> None:
     """Refuse a cell in which the arm cannot reach the poses, or in which they are too close to fix the camera."""
     spots = np.array(_spots(cell))
     lowest, highest = _floor(cell) + min(HEIGHTS), _floor(cell) + max(HEIGHTS)
-    reach = make_arm(cell).reach(lowest, highest)
+    reach = reach_of(cell, lowest, highest)
     if reach is None:
         raise InputError(f"The tip must go from z = {lowest:.2f} to {highest:.2f} m, and cannot. Check table_height.")
     inner, outer = reach
@@ -146,7 +146,7 @@ def plan_calibration_poses(cell: Cell, tip: Array, rotation: Rotation) -> list[L
     """
     here = Waypoint.above(tip[:2], tip[2])
     waypoints = [("lifting", here._replace(height=max(here.height, _floor(cell) + max(HEIGHTS))), rotation)]
-    angle = LEAN if make_arm(cell).can_tilt else 0.0
+    angle = LEAN if ask_arm(cell, lambda arm: arm.can_tilt) else 0.0
     for index, spot in enumerate(_spots(cell)):
         # About the line from the base, a lean costs the arm none of its reach.
         lean = Rotation.from_rotvec((-1) ** index * angle * np.append(spot / np.linalg.norm(spot), 0.0))

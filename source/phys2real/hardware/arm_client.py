@@ -21,10 +21,13 @@ from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.errors import Phys2RealError
 from phys2real.core.processes import child
 from phys2real.core.stops import Stop, stop_condition
+from phys2real.core.terminal import note
 from phys2real.geometry.arrays import Point
 from phys2real.geometry.poses import Pose
+from phys2real.hardware.cell import FRANKA, Cell
 from phys2real.hardware.messages import (
     CalibrationProgress,
+    CheckArm,
     Connect,
     DescribeObject,
     Look,
@@ -58,12 +61,15 @@ SILENT_SECONDS = 20.0
 """While the arm moves, its process is killed if it is silent for this long [s]. Starting and braking take less."""
 REPLY_SECONDS = 180.0
 """The same while the arm is at rest [s]. A depth camera's search for many objects takes less."""
+CLOSING_SECONDS = 12.0
+"""The same while the driver disconnects [s]. The arm's own watchdog takes less."""
 
 
-def require_franka_extra() -> None:
-    """Refuse to go on without the libraries of the arm, its simulator and its trackers."""
-    if not all(map(find_spec, ("franky", "franky_sim", "natnet", "pupil_apriltags"))):
-        raise Phys2RealError("The arm's libraries are missing. Use scripts/run, or install phys2real[franka].")
+def require_franka_extra(cell: Cell) -> None:
+    """Refuse to go on without those optional libraries that this cell's arm and tracker need."""
+    needs = {FRANKA: ("franky", "franky_sim"), "optitrack": ("natnet",), "apriltag": ("pupil_apriltags",)}
+    if not all(map(find_spec, (*needs.get(cell.arm.driver, ()), *needs.get(cell.tracker.kind, ())))):
+        raise Phys2RealError("The cell's libraries are missing. Use scripts/run, or install phys2real[franka].")
 
 
 class ArmClient:
@@ -102,7 +108,7 @@ class ArmClient:
         self._call(UseObject(name, obj))
 
     def show_pusher(self, show: Callable[[CalibrationProgress], None]) -> "list[tuple[DepthFrame, Array]]":
-        """Move through the poses of a camera's calibration. Return a still frame and the joint angles (7,) of each."""
+        """Move through the poses of a camera's calibration. Return a still frame and the arm's posture at each."""
         with on_stop_signals(self.process.send_signal):
             message = self._call(RunCameraCalibration(), SILENT_SECONDS)
             while isinstance(message, CalibrationProgress):
@@ -114,10 +120,30 @@ class ArmClient:
 
     def withdraw(self, aside: bool) -> Stop | None:
         """Lift the pusher clear of the objects, and if `aside`, out of the camera's way. Return the stop, if any."""
+        return self._attend(Withdraw(aside))
+
+    def check_conformance(self, may_move: bool) -> Readiness:
+        """Run the conformance test of the arm's driver, or unless it `may_move`, the part that only reads."""
+        return self._attend(CheckArm(may_move))
+
+    def disconnect(self) -> None:
+        """End the connection. The work is done by then, so a failure of the driver is only a warning."""
+        with suppress(EOFError, OSError):  # the arm's process has ended, as it does after a stop signal
+            self._pipe.send(None)
+            if self._pipe.poll(CLOSING_SECONDS):
+                reply = self._pipe.recv()
+            else:
+                self.process.kill()
+                reply = Phys2RealError("Its process hung and was ended. See that the arm is at rest.")
+            if isinstance(reply, Phys2RealError):
+                note(f"Warning: the arm's connection did not close cleanly. {reply}")
+
+    def _attend(self, request: object) -> Any:
+        """Make a request that moves the arm, give signs of life until it is at rest, and return the final reply."""
         received: list[int] = []
         with on_stop_signals(partial(self._pass_on, received)):
-            message = self._call(Withdraw(aside), SILENT_SECONDS)
-            while isinstance(message, WithdrawalStatus):
+            message = self._call(request, SILENT_SECONDS)
+            while isinstance(message, WithdrawalStatus | CalibrationProgress):
                 message = self._call(PolicyReply(), SILENT_SECONDS)
         if received:
             raise KeyboardInterrupt
@@ -175,7 +201,9 @@ class ArmClient:
         try:
             if not self._pipe.poll(timeout):
                 self.process.kill()
-                raise Phys2RealError("The arm's process hung and was ended, which stops the arm. Check the tracker.")
+                raise Phys2RealError(
+                    "The arm's process hung and was ended, which stops the arm. Check the driver and the tracker."
+                )
             reply = self._pipe.recv()
         except (EOFError, OSError):
             raise Phys2RealError(
@@ -275,6 +303,6 @@ def start_arm(simulator: Connection | None = None) -> Iterator[ArmClient]:
     # The child starts before this process leaves the control core, or it would inherit a set of cores without it.
     cores = off_control_core() if simulator is None else nullcontext()
     with child("phys2real.hardware.arm_process", *pipes) as process, ours, cores:
-        yield ArmClient(process, ours)
-        with suppress(OSError):
-            ours.send(None)
+        client = ArmClient(process, ours)
+        yield client
+        client.disconnect()

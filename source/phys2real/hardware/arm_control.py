@@ -110,6 +110,7 @@ class ArmControl:
     def take(self) -> None:
         """Take control, holding the present pose."""
         arm = self._arm
+        held = arm.state.tip
         self.is_held = True
         arm.driver.start()
         # An arm's clock may stand still until control has begun, and then jump. Wait for that to pass.
@@ -118,6 +119,12 @@ class ArmControl:
         while advancing_ticks < HANDOVER_TICKS and arm.driver.is_in_control:
             if arm.tick() > 0:
                 advancing_ticks += 1
+            if not (jump := math.dist(arm.state.tip, held)) <= arm.cell.limits.target_to_arm:
+                raise Stop(
+                    "arm_error",
+                    f"The pusher moved by {1000 * jump:.0f} mm as control began. Let go of the arm, and check that "
+                    "its driver starts from the present position.",
+                )
             if time.monotonic() > deadline:
                 raise Stop("arm_error", f"The arm did not hand over control. {arm.driver.remedy}")
 
@@ -173,7 +180,7 @@ class ArmControl:
             with _noting(failures):
                 if failures or not driver.is_in_control:
                     break
-                if tick >= round(BRAKE_SECONDS / TICK):
+                if command is None or tick >= round(BRAKE_SECONDS / TICK):
                     driver.stop()
                 self._arm.tick()
                 if command is not None:

@@ -16,8 +16,10 @@ from phys2real.core.stops import Stop
 from phys2real.hardware.arm import make_arm
 from phys2real.hardware.arm_calibration import CameraCalibrationMove, measure_touch
 from phys2real.hardware.arm_server import ArmServer
+from phys2real.hardware.conformance import ConformanceTest
 from phys2real.hardware.messages import (
     STOP_SIGNALS,
+    CheckArm,
     DescribeObject,
     Look,
     MeasureTouch,
@@ -41,7 +43,7 @@ IDLE_POLL_SECONDS = 0.05
 
 
 def serve(pipe: Connection, simulator: Connection | None = None) -> None:
-    """Reply to requests until None comes, the pipe closes or a stop signal is received.
+    """Reply to requests until None asks to disconnect, the pipe closes or a stop signal is received.
 
     Args:
         pipe: The connection to the policy's process.
@@ -67,6 +69,8 @@ def serve(pipe: Connection, simulator: Connection | None = None) -> None:
                 continue
             request = pipe.recv()
             if request is None:
+                unreported = None
+                pipe.send(_reply(server, request, pipe, signals))
                 return
             if isinstance(request, PolicyReply):
                 continue  # a late answer, from a trial that has been stopped
@@ -104,6 +108,10 @@ def _reply(server: ArmServer, request: object, pipe: Connection, signals: list[i
                 return measure_touch(server)
             case Recover():
                 server.driver.recover()
+            case CheckArm(may_move):
+                return ConformanceTest(server, pipe, signals).run(may_move)
+            case None:
+                server.disconnect_arm()
     except Exception as error:
         return _as_reply(error)
     return None

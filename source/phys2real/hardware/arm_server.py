@@ -11,13 +11,13 @@ from typing import cast
 
 import numpy as np
 
-from phys2real.core.errors import InputError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.boxes import Box, posture_of
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.arm import Arm, ArmState
-from phys2real.hardware.arm_control import TICK
+from phys2real.hardware.arm_control import HANDOVER_SECONDS, TICK
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.messages import Connect, SimulatorProgress
 from phys2real.hardware.monitors import PoseMonitor
@@ -83,9 +83,15 @@ class ArmServer:
         self.driver = cast(Arm, WatchedDriver(partial(make_arm, self.cell), watchdog))
         self._address = request.host
         self.connect_arm()
-        self.senses_force = self.driver.senses_force
-        self.state = self._read_arm()
-        """The arm at the last tick."""
+        self._is_connected = True
+        self._frozen_ticks = 0
+        try:
+            self.senses_force = self.driver.senses_force
+            self.state = self._read_arm()
+            """The arm at the last tick."""
+        except BaseException:
+            self.close()
+            raise
         self.monitors: dict[str, PoseMonitor] = {}
         """Each object's pose at the last tick, by name. There are none while calibrating."""
         self.missing: dict[str, str] = {}
@@ -189,6 +195,10 @@ class ArmServer:
         self._clock.wait()
         previous_time = self.state.time
         self.state = self._read_arm()
+        # Whatever waits by this clock would otherwise wait for ever.
+        self._frozen_ticks = 0 if self.state.time > previous_time else self._frozen_ticks + 1
+        if self._frozen_ticks > HANDOVER_SECONDS / TICK:
+            raise Stop("arm_error", f"The time in the arm's readings stands still. {self.driver.remedy}")
         if self.calibration is not None:
             self._send_posture_to_camera()
             detections = self.tracker.poll()
@@ -221,10 +231,16 @@ class ArmServer:
                 self.monitors[name] = self._monitor(name)
                 self.monitors[name].restart(None if name in self.missing else sighting.pose)
 
-    def close(self) -> None:
-        """Restore the arm's own settings, and release the tracker."""
-        with suppress(Stop):  # nobody is left to tell
+    def disconnect_arm(self) -> None:
+        """Have the driver restore the arm's own settings and disconnect, unless it has been asked to already."""
+        if self._is_connected:
+            self._is_connected = False
             self.driver.close()
+
+    def close(self) -> None:
+        """Release the arm and the tracker. To hear of the driver's failure, call `disconnect_arm` first."""
+        with suppress(Stop, Phys2RealError):
+            self.disconnect_arm()
         self.tracker.close()
 
     def _monitor(self, name: str) -> PoseMonitor:

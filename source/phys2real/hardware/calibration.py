@@ -31,7 +31,7 @@ from phys2real.hardware.cell import Cell
 from phys2real.hardware.connecting import is_simulated, open_cell
 from phys2real.hardware.session import require_ready, show_checks
 from phys2real.hardware.simulated_cell.faults import Flaws
-from phys2real.hardware.simulated_cell.setups import TrialSetup, touch_setup
+from phys2real.hardware.simulated_cell.setups import empty_setup, touch_setup
 from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import PushObject, find_object, load_object
 from phys2real.objects.stability import height_hazard
@@ -49,8 +49,6 @@ MAX_LEAN = math.radians(8)
 """A touch is refused if the pusher leans by more than this [rad]."""
 _RESTING_CLEARANCE = 0.0001
 """During a touch, the pusher's tip rests on the table [m]."""
-_PUT_AWAY = (-1.0, 1.0, 0.0)
-"""The simulated cell cannot do without an object, so one lies here, out of the arm's reach."""
 
 
 def calibrate_marker(robot: str, cell: Cell, object_folder: Path, seed: int, flaws: Flaws) -> Calibration:
@@ -99,9 +97,7 @@ def calibrate_camera(robot: str, cell: Cell, seed: int, flaws: Flaws) -> Calibra
     require_room_for_calibration(cell)
     with open_cell(robot, cell, None, find_object("tblock"), None) as (arm, simulator):
         if simulator is not None:
-            x, y = cell.workspace.nearest(0.45, 0.0)
-            empty = TrialSetup(_PUT_AWAY, (x, y, cell.table_height + 0.1), com=(0.0, 0.0), mass=0.2, seed=seed)
-            simulator.stage(replace(empty, flaws=flaws.model_copy(update={"copies": 0})))
+            simulator.stage(replace(empty_setup(cell), seed=seed, flaws=flaws.model_copy(update={"copies": 0})))
         readiness = arm.preflight(period=1.0)
         show_checks(readiness)
         require_ready(readiness)
@@ -141,21 +137,22 @@ def _warn_of_table_height(table: TablePlane, cell: Cell) -> None:
 def places(cell: Cell, obj: PushObject) -> dict[str, Pose]:
     """Four poses that span the workspace, with room for the pusher all around, named as the robot sees them."""
     workspace = cell.workspace
-    middle = (workspace.inner + workspace.outer) / 2
-    offset = max((workspace.outer - workspace.inner) / 2 - obj.radius, _MIN_REACH_OFFSET)
-    near = middle - offset
-    far = middle + offset
-    bearing = min(_MAX_BEARING, 0.6 * workspace.half_angle)
+    depth = math.dist(*workspace.spread((0.0, 1.0), 0.0))
+    offset = max(depth / 2 - obj.radius, _MIN_REACH_OFFSET) / depth
+    near = 0.5 - offset
+    far = 0.5 + offset
+    side = min(_MAX_BEARING / workspace.half_angle, 0.6) if workspace.has_ring else 0.5
 
-    def pose(reach: float, bearing: float, yaw: float) -> Pose:
-        return reach * math.cos(bearing), reach * math.sin(bearing), yaw
+    def pose(share: float, side: float, yaw: float) -> Pose:
+        x, y = workspace.spread(share, side).tolist()
+        return x, y, yaw
 
     # The yaw changes only from side to side, or a marker far from the object's origin could undo the spread.
     return {
-        "near left": pose(near, bearing, 0.0),
-        "far left": pose(far, bearing, 0.0),
-        "far right": pose(far, -bearing, math.pi),
-        "near right": pose(near, -bearing, math.pi),
+        "near left": pose(near, side, 0.0),
+        "far left": pose(far, side, 0.0),
+        "far right": pose(far, -side, math.pi),
+        "near right": pose(near, -side, math.pi),
     }
 
 
@@ -194,7 +191,7 @@ class TouchGuide:
             if self._simulated_operator is None:
                 picture = Path(scratch, "spots.png")
                 picture.write_bytes(self.picture())
-                note(f"Open {picture}: it numbers the spots. Guide the arm by hand; it will not move itself.")
+                note(f"Open {picture}: it numbers the spots. Guide or jog the arm yourself; it will not move itself.")
             return self._touch_until_good()
 
     def picture(self) -> bytes:

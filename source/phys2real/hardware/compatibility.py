@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Point
-from phys2real.hardware.arm import make_arm
+from phys2real.hardware.arm import reach_of
 from phys2real.hardware.cell import Cell, Limits, overlap_of
 from phys2real.hardware.safety import require_room_for_links
 from phys2real.objects.model import PushObject
@@ -165,7 +165,7 @@ def _shared_polygon(allowed: tuple[Point, ...], expected: tuple[Point, ...]) -> 
 def _within_reach(cell: Cell, obj: PushObject, workspace: CellWorkspace) -> CellWorkspace:
     """Refuse a workspace that the arm cannot cover, both pushing and passing over the object."""
     highest = cell.overhead_height(obj)
-    reach = make_arm(cell).reach(cell.pushing_height, highest)
+    reach = reach_of(cell, cell.pushing_height, highest)
     if reach is None:
         raise InputError(
             f"The arm's tip cannot go from z = {cell.pushing_height:.3f} m, where it pushes, to {highest:.3f} m, over "

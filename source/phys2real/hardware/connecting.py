@@ -98,7 +98,7 @@ def connect_cell(robot: str, cell: Cell, contents: CellContents, flaws: Flaws | 
         contents: The objects in it.
         flaws: For "sim", these may put the table's edge elsewhere.
     """
-    require_franka_extra()
+    require_franka_extra(cell)
     true_cell = cell.model_copy(update={"table": (flaws or Flaws()).table_top(cell.table)})
     with ExitStack() as stack:
         if is_simulated(robot):

@@ -4,7 +4,8 @@ Every `Guard` of `trial_guards` inspects the `Tick`, whose values come from `mon
 pushed are watched by `neighbours`.
 
 To add a stop condition, write a `Guard`, list it in `trial_guards`, and add its name to
-`phys2real.core.stops.STOP_CONDITIONS`. The checks of the arm itself, which also apply while calibrating, are in `arm`.
+`phys2real.core.stops.STOP_CONDITIONS`. The checks of the arm itself, which also apply while calibrating, are in
+`arm_control`.
 
 Like `safety`, this module has its own geometry on purpose. Times are those of the arm's clock. The thresholds have
 been tried only in the simulated cell.

@@ -77,6 +77,17 @@ class CalibrationProgress:
 
 
 @dataclass(frozen=True)
+class CheckArm:
+    """Asks for the conformance test of the arm's driver.
+
+    Each `CalibrationProgress` must get a `PolicyReply`. The final reply is a `Readiness` with the clauses' outcomes.
+    """
+
+    may_move: bool
+    """False tries only the clauses that read."""
+
+
+@dataclass(frozen=True)
 class Look:
     """Asks to check the arm at rest, and to find all the objects. The reply is a `Readiness`."""
 

@@ -60,15 +60,21 @@ def preflight(server: ArmServer, request: Preflight | None) -> Readiness:
 
     They also end after the camera's check if a depth camera is not calibrated yet, or has only now seen the object.
     """
-    checks = [PreflightCheck("protocol", "ok", "the arm answers its driver"), _check_real_time(server)]
-    if not server.senses_force:
-        checks.append(PreflightCheck("force", "warning", LOST_WITHOUT_FORCE))
+    checks = check_driver(server)
     try:
         return _run_checks(server, request, checks)
     except Stop as stop:
         return Readiness([*checks, PreflightCheck(stop.reason, "failed", stop.detail)])
     except InputError as error:
         return Readiness([*checks, PreflightCheck("cell", "failed", str(error))])
+
+
+def check_driver(server: ArmServer) -> list[PreflightCheck]:
+    """The checks of what the connected driver needs and lacks."""
+    checks = [PreflightCheck("protocol", "ok", "the arm answers its driver"), _check_real_time(server)]
+    if not server.senses_force:
+        checks.append(PreflightCheck("force", "warning", LOST_WITHOUT_FORCE))
+    return checks
 
 
 def _run_checks(server: ArmServer, request: Preflight | None, checks: list[PreflightCheck]) -> Readiness:
@@ -116,7 +122,8 @@ def _run_checks(server: ArmServer, request: Preflight | None, checks: list[Prefl
     plan_back_off(cell, server.table_plane, list(placed.values()), server.state.tip, server.state.rotation)
     require_room_for_links([solid.obstacle_at(place) for solid, place in placed.values()], cell)
     others = [solid.envelope_at(place) for each, (solid, place) in placed.items() if each != name]
-    x, y = landing(among(cell, others), obj, pose, server.state.tip, request.landing)[0].tolist()
+    spot, _ = landing(among(cell, others), obj, pose, server.state.tip, request.landing, server.state.rotation)
+    x, y = spot.tolist()
     return replace(_found(server, checks, hidden), pose=pose, landing=(x, y), shape=server.shapes.get(name))
 
 

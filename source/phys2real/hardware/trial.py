@@ -123,7 +123,8 @@ class TrialRunner:
                 self._absent.append(name)
             elif name != self._name:
                 solid = server.solid(name)
-                may_be_nudged = name in request.may_touch and solid.height <= server.cell.pusher.tallest_object()
+                is_low = solid.height <= server.cell.pusher.tallest_object(server.cell.clearance)
+                may_be_nudged = name in request.may_touch and is_low
                 self._neighbours.append(Neighbour(name, solid, monitor, request.corrected, may_be_nudged))
         resting = [each.solid.obstacle_at(each.pose) for each in self._neighbours if not each.may_be_nudged]
         self._scene = SceneMonitor(server.cell, resting)

@@ -1,5 +1,7 @@
-"""Withdrawing the pusher: off the objects, up above them all, and if asked, out of the camera's way."""
+"""Withdrawing the pusher: off the objects, up above them, and if asked, out of the camera's way."""
 
+import math
+from collections.abc import Sequence
 from multiprocessing.connection import Connection
 
 import numpy as np
@@ -9,13 +11,15 @@ from phys2real.core.errors import InputError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.transforms import UPRIGHT
-from phys2real.hardware.approach import Leg, Waypoint, plan_back_off, plan_leg, travel_height
+from phys2real.hardware.approach import Leg, Waypoint, among, can_pass_at, plan_back_off, plan_leg, travel_height
+from phys2real.hardware.arm import reach_of
 from phys2real.hardware.arm_control import ArmControl, TipCommand
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
 from phys2real.hardware.messages import PolicyLink, Withdraw, WithdrawalStatus
 from phys2real.hardware.monitors import SceneMonitor
 from phys2real.hardware.occlusion import sight_clearance
+from phys2real.hardware.safety import require_room_for_links
 
 SIGN_OF_LIFE_SECONDS = 0.05
 """The policy's process must answer this often [s]."""
@@ -26,19 +30,23 @@ LEAST_GAIN = 0.01
 _REACHES, _BEARINGS = 6, 17
 
 
-def plan_withdrawal(cell: Cell, start: TipCommand, top: float, targets: Array, viewpoint: Array | None) -> list[Leg]:
+def plan_withdrawal(
+    cell: Cell, start: TipCommand, heights: Sequence[float], targets: Array, viewpoint: Array | None
+) -> list[Leg]:
     """The legs that lift the pusher straight up, and then take it to the nearest place where the arm hides nothing.
 
     Args:
-        cell: Gives the workspace, the obstacles and the limits.
+        cell: Gives the workspace and the limits. The objects are among its obstacles.
         start: The pusher's pose, in the base frame.
-        top: The height of the tallest object [m].
+        heights: The objects' heights [m]. The tip rises above the greatest that the arm can reach over.
         targets: (m, 3): the points that the camera is to see, in the base frame [m]. With none, the pusher only rises.
         viewpoint: (3,): the camera's position, if it is known [m].
     """
     tip, rotation = start
-    height = max(tip[2], cell.table_height + top + OVERHEAD_CLEARANCE)
-    spot, height = _place_aside(cell, np.append(tip[:2], height), targets, viewpoint)
+    reach = np.array([math.hypot(*cell.workspace.nearest(*tip[:2]))])
+    overhead = [cell.table_height + top + OVERHEAD_CLEARANCE for top in sorted({0.0, *heights}, reverse=True)]
+    height = max(tip[2], next((each for each in overhead if can_pass_at(cell, each, reach)), overhead[-1]))
+    spot, height = _place_aside(cell, TipCommand(np.append(tip[:2], height), rotation), targets, viewpoint)
     here = Waypoint.above(tip[:2], tip[2])
     lifted = here._replace(height=height)
     legs = [plan_leg("lifting", here, lifted, rotation, rotation, cell)] if height > tip[2] + 0.002 else []
@@ -47,21 +55,25 @@ def plan_withdrawal(cell: Cell, start: TipCommand, top: float, targets: Array, v
     return legs
 
 
-def _place_aside(cell: Cell, lifted: Array, targets: Array, viewpoint: Array | None) -> tuple[Array | None, float]:
-    """The point (2,) to go to from the tip's position (3,), or None to stay; and the z at which to travel [m]."""
+def _place_aside(cell: Cell, start: TipCommand, targets: Array, viewpoint: Array | None) -> tuple[Array | None, float]:
+    """The point (2,) to go to from the lifted pusher's pose, or None to stay; and the z at which to travel [m]."""
+    lifted, rotation = start
     if not len(targets):
         return None, lifted[2]
     workspace = cell.workspace
     shares = np.meshgrid(np.linspace(0.03, 0.97, _REACHES), np.linspace(-0.9, 0.9, _BEARINGS))
     grid = workspace.spread(*(each.ravel() for each in shares))
-    spots = np.vstack([lifted[:2], grid[shapely.contains_xy(workspace.region, grid)]])
+    inner, outer = reach_of(cell, lifted[2], lifted[2]) or (math.inf, 0.0)
+    reaches = np.linalg.norm(grid, axis=1)
+    is_reached = shapely.contains_xy(workspace.region, grid) & (inner <= reaches) & (reaches <= outer)
+    spots = np.vstack([lifted[:2], grid[is_reached]])
     tips = np.column_stack([spots, np.full(len(spots), lifted[2])])
     clearance = np.minimum(sight_clearance(tips, cell.pusher, targets, viewpoint).min(axis=1), CLEAR_VIEW)
     clearance[0] += LEAST_GAIN
     for index in np.lexsort((np.linalg.norm(spots - lifted[:2], axis=1), -clearance)):
         if index == 0:
             break
-        height, blocking = travel_height(cell, lifted[2], lifted[:2], spots[index])
+        height, blocking = travel_height(cell, lifted[2], lifted[:2], spots[index], rotation)
         if blocking is None:
             return spots[index], height
     return None, lifted[2]
@@ -118,12 +130,14 @@ class Withdrawal:
         server = self._server
         start = self._last_command
         placed = [(server.solid(name), pose) for name, pose in server.poses.items()]
+        cell = among(server.cell, [solid.envelope_at(pose) for solid, pose in placed])
+        require_room_for_links([solid.obstacle_at(pose) for solid, pose in placed], cell)
         legs = plan_back_off(server.cell, server.table_plane, placed, *start)
         if legs:
             start = TipCommand(*legs[-1].at(legs[-1].seconds))
-        top = max((server.solid(name).height for name in server.monitors), default=0.0)
+        heights = [server.solid(name).height for name in server.monitors]
         targets = self._targets() if self._request.aside else np.empty((0, 3))
-        return [*legs, *plan_withdrawal(server.cell, start, top, targets, server.viewpoint)]
+        return [*legs, *plan_withdrawal(cell, start, heights, targets, server.viewpoint)]
 
     def _targets(self) -> Array:
         """The corners (m, 3) of a box around each object. An object that has no pose may lie under the pusher."""

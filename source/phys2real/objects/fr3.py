@@ -155,7 +155,7 @@ def link_boxes(joint_angles: ArrayLike) -> list[Box]:
 def fr3_posture(joint_angles: ArrayLike, length: float) -> NDArray[np.float64]:
     """The posture, as `posture_of` gives it, at these joint angles (7,) and with a pusher of this length [m]."""
     robot_from_tip = link_poses(joint_angles)[-1] @ transform((0.0, 0.0, FLANGE_OFFSET + length))
-    return posture_of(robot_from_tip, link_boxes(joint_angles))
+    return np.asarray(posture_of(robot_from_tip, link_boxes(joint_angles)), dtype=np.float64)
 
 
 def smallest_singular_value(joint_angles: ArrayLike, length: float) -> float:

@@ -69,8 +69,8 @@ class SimulatedCell:
         if not 1 <= len(on_table) <= MAX_OBJECTS:
             raise InputError(f"The simulated table holds 1 to {MAX_OBJECTS} objects, not {len(on_table)}.")
         obj = load_object(next(iter(on_table.values())))
-        middle = (cell.workspace.inner + cell.workspace.outer) / 2
-        setup = standard_setup(cell, obj, start=(middle, 0.0, 0.0), com=None, number=1, seed=0)
+        x, y = cell.workspace.spread(0.5, 0.0).tolist()
+        setup = standard_setup(cell, obj, start=(x, y, 0.0), com=None, number=1, seed=0)
         host, (address, port) = self._call((cell, dict(on_table), setup))
         ids = {name: index for index, name in enumerate(on_table)} if len(on_table) > 1 else {}
         return host, UdpSettings(address=address, port=port, ids=ids)

@@ -2,6 +2,7 @@
 
 import math
 import select
+import socket
 from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -215,7 +216,8 @@ def serve(requests: Connection, ticks: Connection) -> None:
             timeout = SLOW_IDLE_SECONDS
         else:
             timeout = IDLE_SECONDS
-        ready, _, _ = select.select([*handlers, *simulation.arm.sockets], [], [], timeout)
+        watched: list[Connection | socket.socket] = [*handlers, *simulation.arm.sockets]
+        ready, _, _ = select.select(watched, [], [], timeout)
         idle_rounds = 0 if ready else idle_rounds + 1
         asking = [pipe for pipe in handlers if pipe in ready]
         if not asking and timeout:

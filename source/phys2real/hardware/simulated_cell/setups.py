@@ -197,6 +197,13 @@ def standard_setup(
     return replace(drawn, **flaws.model_dump(include=_PARAMETER_FLAWS, exclude_none=True))
 
 
+def empty_setup(cell: Cell) -> TrialSetup:
+    """The pusher 10 cm above an empty table. The cell cannot do without an object, so that lies out of reach."""
+    inside = cell.workspace.region.buffer(-START_GAP / 2) or cell.workspace.region
+    x, y = shapely.shortest_line(inside, shapely.Point(0.45, 0.0)).coords[0]
+    return TrialSetup((-1.0, 1.0, 0.0), (x, y, cell.table_height + 0.1), com=(0.0, 0.0), mass=0.2)
+
+
 def table_setup(
     cell: Cell,
     objects: Mapping[str, PushObject],
