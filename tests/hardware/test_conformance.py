@@ -262,6 +262,20 @@ def test_a_driver_that_fails_when_it_is_asked_for_its_reach_is_an_input_error(be
         reach_of(cell, 0.0, 0.1)
 
 
+def test_a_drivers_options_keep_their_letter_case(bench):
+    assert read_cell(bench("useTCP = true, axes = { X = 1, x = 2 }")).arm.options == {
+        "useTCP": True,
+        "axes": {"X": 1, "x": 2},
+    }
+
+
+def test_a_workspace_around_the_origin_is_refused_and_not_cut_in_half(bench):
+    path = bench()
+    path.write_text(path.read_text().replace("0.25,", "-0.8,"))
+    with pytest.raises(InputError, match="positive x"):
+        read_cell(path)
+
+
 def test_an_arm_that_declares_no_sweeps_may_have_links_anywhere_above_its_flange(bench):
     (sweep,) = sweeps_of(read_cell(bench()))
     assert (sweep.lowest, sweep.radius) == (pytest.approx(0.15), math.inf)

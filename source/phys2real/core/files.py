@@ -128,6 +128,7 @@ def _parse_json(raw: bytes) -> Any:
 def read_toml(path: Path, example: Path) -> dict[str, Any]:
     """Read a TOML file, without its format version. Keys are put in lower case, unless they name Python code.
 
+    Those within `options`, which go to a user's own code, keep their case too.
     If it cannot be read, the message points to the `example` of such a file.
     """
 
@@ -136,7 +137,8 @@ def read_toml(path: Path, example: Path) -> dict[str, Any]:
             return [lowered(item) for item in value]
         if not isinstance(value, dict):
             return value
-        return _unique_keys([(key if ":" in key else key.lower(), lowered(item)) for key, item in value.items()])
+        pairs = [(key if ":" in key else key.lower(), item) for key, item in value.items()]
+        return _unique_keys([(key, item if key == "options" else lowered(item)) for key, item in pairs])
 
     def parse(raw: bytes) -> Any:
         return lowered(tomllib.loads(as_text(raw)))

@@ -1,6 +1,7 @@
 """The cell file, which describes one arm with its pusher, table and tracker. `cell.example.toml` explains every key.
 
-Letter case does not matter in the file. An unknown key, or a number outside its plausible range, is refused.
+Letter case does not matter, but in the driver's name and options.
+An unknown key, or a number outside its plausible range, is refused.
 """
 
 import math
@@ -20,6 +21,7 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import NO_RING, CellLayout, CellWorkspace
 from phys2real.task.surroundings import Obstacle, read_obstacles, read_table, tallest
+from phys2real.task.workspace import FARTHEST_REACH
 
 EXAMPLE_CELL = Path(__file__).with_name("cell.example.toml")
 FRANKA = "phys2real.hardware.franka.arm:Franka"
@@ -158,6 +160,13 @@ class Cell(CellLayout):
     def _is_consistent(self) -> "Cell":
         if self.workspace.inner >= self.workspace.outer:
             raise ValueError("workspace.inner must be less than workspace.outer")
+        if not self.workspace.has_ring:
+            kept = self.workspace.region.area / shapely.Polygon(self.workspace.polygon).area
+            if kept < 0.99:
+                raise ValueError(
+                    f"workspace.polygon must lie at positive x, within {FARTHEST_REACH:g} m of the origin; "
+                    "have the driver shift its frame"
+                )
         if any(each.height is None for each in self.obstacles):
             raise ValueError("give each obstacle its height, so that the pusher and the wrist can keep clear of it")
         if self.limits.force > self.collision.force:
