@@ -9,20 +9,23 @@ from typing import TYPE_CHECKING, TextIO
 from phys2real.commands.config import CommandConfig, folder_option, json_option, object_argument, python_function
 from phys2real.commands.output import print_json
 from phys2real.core.belief import finite_numbers
-from phys2real.core.errors import Phys2RealError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.options import option
 from phys2real.core.text import counted, printable
-from phys2real.objects.model import find_object
+from phys2real.objects.model import OBJECT_FILE, find_object
 
 if TYPE_CHECKING:  # it needs the extra `franka`
     from phys2real.perception.depth.offline_tracking import TrackResult
+    from phys2real.perception.depth.replay import TrackedFrame
 
 
 @dataclass(frozen=True)
 class TrackConfig(CommandConfig):
-    """Track an object's pose through recorded depth frames, and draw it over each frame."""
+    """Track objects through recorded depth frames, and draw them over each frame."""
 
-    object: str = object_argument("In the recording, it must rest on the same side.")
+    object: str = object_argument(
+        "In the recording, it must rest on the same side. `all` needs no mesh, and tracks every thing on the table."
+    )
     scene: Path = option(
         "A RealSense recording, or a folder with depth/ and either scene_camera.json (BOP, `deploy --record-frames`) "
         "or cam_K.txt (FoundationPose).",
@@ -30,6 +33,7 @@ class TrackConfig(CommandConfig):
         positional=True,
     )
     _: KW_ONLY
+    also: tuple[str, ...] = option("More objects to track.", (), metavar="OBJECT...")
     out: Path | None = folder_option("the pictures and poses.json", "tracks")
     point: tuple[float, float] | None = option(
         "A pixel on the object in the first frame, to tell it from others of its shape. Default: that frame's image in "
@@ -39,13 +43,22 @@ class TrackConfig(CommandConfig):
     )
     json: bool = json_option()
 
+    @property
+    def _meshes(self) -> tuple[str, ...]:
+        is_all = self.object.lower() == "all" and not Path(self.object, OBJECT_FILE).exists()
+        return () if is_all else (self.object, *self.also)
+
     def check(self) -> None:
         super().check()
+        if self.also and not self._meshes:
+            raise InputError("`all` tracks every thing without a mesh. Leave out --also, or name an object.")
         if self.point is not None:
             finite_numbers(self.point, "point", "column", "row")
+            if len(self._meshes) != 1:
+                raise InputError("--point picks one object. Leave it out, or track that object alone.")
 
     def track(self) -> "TrackResult":
-        """Track an object's pose through recorded depth frames, and draw it over each frame.
+        """Track objects through recorded depth frames, and draw them over each frame.
 
         A frame that cannot be read is left out, with a warning. After Ctrl-C or a full disk, the frames so far are
         kept.
@@ -57,14 +70,18 @@ class TrackConfig(CommandConfig):
             raise Phys2RealError("The camera's libraries are missing. Use scripts/run, or install phys2real[franka].")
         from phys2real.perception.depth.offline_tracking import track_recording
 
-        return track_recording(find_object(self.object), self.scene, self.out, self.point)
+        return track_recording([find_object(each) for each in self._meshes], self.scene, self.out, self.point)
 
     def main(self, stdout: TextIO) -> None:
         result = self.track()
         if self.json:
             print_json(stdout, result.to_json())
         else:
-            _print_summary(stdout, result)
+            for name, frames in result.objects.items():
+                _print_summary(stdout, frames, None if len(self._meshes) == 1 else name)
+            if not result.objects:
+                print("Nothing is seen on the table.", file=stdout)
+            print(f"Pictures and poses: {printable(str(result.folder))}", file=stdout)
         if not result.is_whole:
             raise Phys2RealError(f"{result.stopped_by} The first {len(result.frames)} frames are kept.")
 
@@ -72,17 +89,17 @@ class TrackConfig(CommandConfig):
 track = python_function(TrackConfig, TrackConfig.track)
 
 
-def _print_summary(stdout: TextIO, result: "TrackResult") -> None:
+def _print_summary(stdout: TextIO, frames: "list[TrackedFrame]", name: str | None) -> None:
+    """Print how one object was tracked. It has a `name` unless it is the only one that was asked for."""
     from phys2real.perception.depth.replay import DOUBTS
 
-    frames = result.frames
     doubts = Counter(each.doubt for each in frames if each.doubt)
-    found = len(frames) - doubts.total()
     verdict = "The object is absent: found" if doubts["absent"] == len(frames) else "Found"
-    print(f"{verdict} in {found} of {counted(len(frames), 'frame')}.", file=stdout)
+    verdict = verdict if name is None else f"{printable(name)}: found"
+    lines = [f"{verdict} in {len(frames) - doubts.total()} of {counted(len(frames), 'frame')}."]
     for doubt, count in doubts.most_common():
-        remedy = " Name one with --point COLUMN ROW." * (doubt == "several")
-        print(f"In {counted(count, 'frame')}, {DOUBTS[doubt]}.{remedy}", file=stdout)
+        remedy = " Name one with --point COLUMN ROW." * (doubt == "several" and name is None)
+        lines.append(f"In {counted(count, 'frame')}, {DOUBTS[doubt]}.{remedy}")
     if guessed := sum(each.doubt is None and each.yaw_source is None for each in frames):
-        print(f"In {counted(guessed, 'frame')}, neither the shape nor the colours fix the yaw.", file=stdout)
-    print(f"Pictures and poses: {printable(str(result.folder))}", file=stdout)
+        lines.append(f"In {counted(guessed, 'frame')}, neither the shape nor the colours fix the yaw.")
+    print(*lines, sep="\n" if name is None else "\n  ", file=stdout)

@@ -20,7 +20,7 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.file import Calibration
 from phys2real.perception.cell_layout import DepthSettings, UdpSettings
-from phys2real.perception.depth.client import OpenCamera, WantedObject
+from phys2real.perception.depth.client import WantedObject
 
 if TYPE_CHECKING:  # only a depth camera needs their libraries
     from phys2real.perception.frames import DepthCamera
@@ -146,7 +146,7 @@ def _depth_tracker(cell: Cell, contents: CellContents, feed: UdpSettings | None)
     from phys2real.hardware.simulated_cell.rendering import SimulatedCamera
     from phys2real.perception.cameras import open_camera
     from phys2real.perception.depth.hand_eye import CalibratedCamera
-    from phys2real.perception.depth.pipeline import DepthPipeline
+    from phys2real.perception.depth.pipeline import DepthPipeline, OpenCamera
 
     camera: Callable[[], DepthCamera]
     if feed is None:

@@ -80,6 +80,44 @@ def test_a_recording_is_tracked_and_drawn_and_never_overwritten(scene, frames, c
     assert "The object is absent: found in 0 of 3 frames" in capfd.readouterr().out
 
 
+def test_several_meshes_or_none_are_tracked_each_under_its_own_name(studio, thing, shapes, tmp_path, capfd):
+    shapes["box"][0].export("box.stl")
+    box = imported(Path("box.stl"), tmp_path)
+    places = [(0.6, 0.32, 0.5), (0.6, 0.315, 0.5), None]
+    writer = BopWriter(Path("scene"))
+    for pose, place in zip(POSES, places, strict=True):
+        posed = studio.capture(thing("tblock", pose), *([thing("box", place)] if place else []))
+        writer.add(posed.frame, ArmInFrame(ROBOT_FROM_CAMERA, studio.posture(), studio.pusher))
+    writer.close()
+
+    assert main(["track", "tblock", "scene", "--also", str(box), "--json"]) == 0
+    printed = json.loads(capfd.readouterr().out)
+    assert printed["poses"] == printed["objects"]["tblock"]["poses"]
+    assert_tracked(printed["poses"])
+    assert printed["objects"]["box"]["doubts"] == [None, None, "absent"]
+    assert (ROBOT_FROM_CAMERA @ printed["objects"]["box"]["poses"][1])[:2, 3] == pytest.approx(places[1][:2], abs=0.003)
+
+    stays, goes = sorted(track("all", "scene").to_json()["objects"].values(), key=lambda each: -each["found"])
+    first, _, last = ROBOT_FROM_CAMERA @ stays["poses"]
+    true_motion = planar_transform(POSES[-1], 0.0) @ np.linalg.inv(planar_transform(POSES[0], 0.0))
+    assert last[:2, 3] == pytest.approx((true_motion @ first)[:2, 3], abs=0.002)
+    assert (goes["found"], goes["height"]) == (2, pytest.approx(0.04, abs=0.004))
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        (["tblock", "scene", "--also", "tblock"], "Two objects are named"),
+        (["all", "scene", "--also", "tblock"], "Leave out --also"),
+        (["all", "scene", "--point", "1", "2"], "--point picks one object"),
+    ],
+)
+def test_objects_that_cannot_be_tracked_together_get_one_line(scene, capfd, words, complaint):
+    assert main(["track", *words]) == 2
+    (line,) = capfd.readouterr().err.splitlines()
+    assert complaint in line
+
+
 def test_a_folder_as_people_save_it_gives_the_same_poses(scene):
     clean = track("tblock", scene).to_json()["poses"]
     file = scene / "scene_camera.json"

@@ -5,7 +5,7 @@ reply, which may be an error. A still is the median of the last frames of a stat
 """
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from multiprocessing import Pipe
@@ -21,9 +21,7 @@ from phys2real.perception.trackers.interface import Detection
 from phys2real.task.surroundings import Layout
 
 if TYPE_CHECKING:
-    from phys2real.perception.depth.pipeline import DepthPipeline
     from phys2real.perception.depth.surface import SurfaceModel
-    from phys2real.perception.frames import DepthCamera
 
 
 class WantedObject(NamedTuple):
@@ -33,14 +31,6 @@ class WantedObject(NamedTuple):
     """The surface of its mesh. With None, the camera learns the shape of the thing that it sees."""
     point: Point | None = None
     """Roughly where it is at first, in the base frame [m], if other things could be taken for it."""
-
-
-@dataclass(frozen=True)
-class OpenCamera:
-    """The first request: the factories of the camera and of the pipeline, which the tracker's process calls."""
-
-    camera: "Callable[[], DepthCamera]"
-    pipeline: "Callable[[], DepthPipeline]"
 
 
 @dataclass(frozen=True)
@@ -137,7 +127,7 @@ class DepthTracker:
     Only one `TrackFrame` is outstanding at a time, so the pipe can never fill.
 
     Args:
-        opening: A pickled `OpenCamera`. It is passed on unread, so that the arm's process loads no vision library.
+        opening: A pickled `pipeline.OpenCamera`. It is passed on unread, so the arm's process loads no vision library.
         in_lock_step: Whether `poll` waits for each frame's result, as it does in the simulated cell.
     """
 

@@ -96,6 +96,13 @@ class FollowedObject:
         has_yaw = self.estimate.yaw_source is not None and self.tracker.is_yaw_settled
         return self.estimate.pose is not None and (has_yaw or self.surface.is_round)
 
+    def shows_new_side(self, posed: PosedFrame) -> bool:
+        """Whether the frame that gave the `estimate` would add to the shape of an object that has no mesh."""
+        pose = self.estimate.pose
+        if self.learner is None or pose is None or self.estimate.yaw_source is None:
+            return False
+        return self.learner.is_new_view(posed.table_from_camera[:3, 3], pose, self.estimate.behind_arm)
+
     def take_refined_model(self) -> None:
         """Go on with the `learner`'s newest model."""
         assert self.learner is not None
@@ -154,8 +161,14 @@ def among_others(posed: PosedFrame, own: FollowedObject, objects: Sequence[Follo
     return posed.among([other for other in others if _may_adjoin(placed, other)], placed)
 
 
-def follow_all(objects: Sequence[FollowedObject], posed: PosedFrame) -> None:
-    """Update each object's estimate from the next frame."""
+def follow_all(objects: Sequence[FollowedObject], posed: PosedFrame, may_rest: bool = True) -> None:
+    """Update each object's estimate from the next frame.
+
+    Args:
+        objects: The objects.
+        posed: The frame.
+        may_rest: Whether an object at rest is spared the fit. That needs a camera that is fixed.
+    """
     arm = np.concatenate([np.empty((0, 3)), *(solid.corners for solid in posed.arm)])
     # An object that moves comes first, so that its neighbours are fitted to what it leaves them.
     for own in sorted(objects, key=lambda each: not each.is_moving):
@@ -164,7 +177,7 @@ def follow_all(objects: Sequence[FollowedObject], posed: PosedFrame) -> None:
             continue
         moving = [each.placed for each in objects if each is not own and each.is_moving]
         pushing = np.concatenate([arm, *(surface.placed(surface.points[:_SAMPLES], pose) for surface, pose in moving)])
-        is_touched = bool((own.placed.distance(pushing) < WAKING_GAP).any())
+        is_touched = not may_rest or bool((own.placed.distance(pushing) < WAKING_GAP).any())
         own.follow(among_others(posed, own, objects), is_touched)
 
 

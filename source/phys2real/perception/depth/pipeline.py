@@ -4,8 +4,9 @@ Refining a learned shape and surveying the table take several frames' time, so t
 """
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from phys2real.perception.depth.obstacles import ObstacleMonitor
 from phys2real.perception.depth.shape_learning import SeenObject, shape_of
 from phys2real.perception.depth.surface import SurfaceModel
 from phys2real.perception.depth.view import PosedFrame
-from phys2real.perception.frames import DepthFrame, median_frame
+from phys2real.perception.frames import DepthCamera, DepthFrame, median_frame
 from phys2real.perception.observations import Disturbance, SeenShape, SeenSurroundings, Sighting
 from phys2real.task.surroundings import Layout
 
@@ -188,12 +189,10 @@ class DepthPipeline:
     def _begin_refinements(self, posed: PosedFrame) -> None:
         """Have the background thread refine each learned shape of which the frame shows a new side."""
         for name, obj in self._followed.items():
-            pose, behind_arm = obj.estimate.pose, obj.estimate.behind_arm
-            if obj.learner is None or pose is None or obj.estimate.yaw_source is None or name in self._refining:
-                continue
-            if obj.learner.is_new_view(posed.table_from_camera[:3, 3], pose, behind_arm):
+            if obj.learner is not None and name not in self._refining and obj.shows_new_side(posed):
                 own = among_others(posed, obj, list(self._followed.values()))
-                self._refining[name] = self._thread.submit(obj.learner.refine, own, pose, behind_arm), self._frames_seen
+                work = self._thread.submit(obj.learner.refine, own, obj.placed.pose, obj.estimate.behind_arm)
+                self._refining[name] = work, self._frames_seen
 
     def _adopt_refinements(self, wait: bool) -> None:
         """Switch to each refined model that the background thread has ready; with `wait`, to all of them."""
@@ -203,6 +202,14 @@ class DepthPipeline:
                 work.result()
                 self._followed[name].take_refined_model()
                 self._refined.add(name)
+
+
+@dataclass(frozen=True)
+class OpenCamera:
+    """The first request to the tracker's process: the factories of the camera and of the pipeline, which it calls."""
+
+    camera: Callable[[], DepthCamera]
+    pipeline: Callable[[], DepthPipeline]
 
 
 def _has_changed(surface: SurfaceModel, reported: SurfaceModel) -> bool:

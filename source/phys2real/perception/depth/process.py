@@ -18,14 +18,13 @@ from phys2real.perception.depth.client import (
     FindObjects,
     FrameReport,
     InspectCamera,
-    OpenCamera,
     PauseTracking,
     RecordFrames,
     SurveyTable,
     TrackFrame,
 )
 from phys2real.perception.depth.following import FollowedObject
-from phys2real.perception.depth.pipeline import DepthPipeline
+from phys2real.perception.depth.pipeline import DepthPipeline, OpenCamera
 from phys2real.perception.depth.plane import find_table
 from phys2real.perception.depth.recordings import ArmInFrame, BopWriter
 from phys2real.perception.frames import DepthFrame

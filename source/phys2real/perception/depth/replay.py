@@ -1,7 +1,11 @@
-"""Following an object through recorded frames, for `track`. The camera needs no calibration, and may move."""
+"""Following objects through recorded frames, for `track`. The camera needs no calibration, and may move.
+
+`RecordingTracker` follows one mesh. `TableTracker` follows several, or things that have no mesh.
+"""
 
 import logging
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,16 +16,22 @@ import shapely
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.perception.depth.arm import ArmShape, ConvexSolid
-from phys2real.perception.depth.drawing import Picture, draw_caption, draw_object, picture_of
+from phys2real.perception.depth.client import WantedObject
+from phys2real.perception.depth.drawing import Picture, draw_caption, draw_label, draw_object, picture_of
+from phys2real.perception.depth.following import FollowedObject, among_others, follow_all
+from phys2real.perception.depth.inventory import Inventory
 from phys2real.perception.depth.plane import find_tables, follow_table, is_same_table
 from phys2real.perception.depth.recordings import RecordedFrame
 from phys2real.perception.depth.surface import SurfaceModel
 from phys2real.perception.depth.tracking import PoseEstimate, PoseTracker, YawSource
 from phys2real.perception.depth.view import Mask, PosedFrame
 from phys2real.perception.frames import DepthFrame
+from phys2real.perception.observations import Sighting
 
 SEARCH_INTERVAL = 0.3
 """The time between two searches for a lost object, on the recording's clock [s]."""
+LOOK_INTERVAL = 1.0
+"""With several objects: the time between two looks for new and missing ones, on the recording's clock [s]."""
 SEARCH_RANGE = 2.0
 """The object is searched for up to this far from the camera [m]."""
 DOUBTS = {
@@ -57,7 +67,25 @@ class _TableHypothesis:
     tracker: PoseTracker
 
 
-class RecordingTracker:
+class _Replay:
+    """What both trackers know of a recording besides its objects."""
+
+    def __init__(self) -> None:
+        self._arm: ArmShape | None = None
+        self.has_seen_table = False
+        self.why_no_table: InputError | None = None
+        """The error from the first frame that showed no table."""
+
+    def _arm_in(self, recorded: RecordedFrame, table_from_camera: Array) -> list[ConvexSolid]:
+        """The arm's parts in the table's frame, if the recording has its posture."""
+        if recorded.arm is None:
+            return []
+        self._arm = self._arm or ArmShape(recorded.arm.pusher, np.eye(4))
+        table_from_robot = table_from_camera @ np.linalg.inv(recorded.arm.robot_from_camera)
+        return [solid.moved(table_from_robot) for solid in self._arm.at(recorded.arm.posture)]
+
+
+class RecordingTracker(_Replay):
     """Follows an object through a recording. The table is whichever plane the object is found to rest on.
 
     Args:
@@ -67,6 +95,7 @@ class RecordingTracker:
     """
 
     def __init__(self, surface: SurfaceModel, pixel: Sequence[float] | None, mask: Mask | None = None) -> None:
+        super().__init__()
         self._surface = surface
         self._pixel = pixel
         self._mask = mask
@@ -76,10 +105,6 @@ class RecordingTracker:
         """The plane on which the object was last found."""
         self._tried: list[_TableHypothesis] = []
         self._yaw: float | None = None
-        self._arm: ArmShape | None = None
-        self.has_seen_table = False
-        self.why_no_table: InputError | None = None
-        """The error from the first frame that showed no table."""
 
     def follow(self, recorded: RecordedFrame) -> TrackedFrame:
         """Estimate the pose in the next frame."""
@@ -143,14 +168,6 @@ class RecordingTracker:
             posed.table_from_camera, PoseTracker(self._surface, _table_top(posed), point, SEARCH_INTERVAL, self._yaw)
         )
 
-    def _arm_in(self, recorded: RecordedFrame, table_from_camera: Array) -> list[ConvexSolid]:
-        """The arm's parts in the table's frame, if the recording has its posture."""
-        if recorded.arm is None:
-            return []
-        self._arm = self._arm or ArmShape(recorded.arm.pusher, np.eye(4))
-        table_from_robot = table_from_camera @ np.linalg.inv(recorded.arm.robot_from_camera)
-        return [solid.moved(table_from_robot) for solid in self._arm.at(recorded.arm.posture)]
-
     def _pointed_at(self, frame: DepthFrame) -> Array | None:
         """The point (3,) of the camera's frame that the user's pixel shows, or the middle of the user's mask."""
         rows, columns = frame.depth.shape
@@ -170,6 +187,98 @@ class RecordingTracker:
             _log.warning("Warning: the mask is not used, since it picks out nothing that has a depth.")
             return None
         return np.median(frame.rays[is_shown] * frame.depth[is_shown, None], axis=0)
+
+
+class TableTracker(_Replay):
+    """Follows several objects through a recording, by the live tracker's rules, so that no two are swapped.
+
+    Args:
+        surfaces: Each object's model, by name. With none, the shape of every thing on the table is learned.
+    """
+
+    def __init__(self, surfaces: Mapping[str, SurfaceModel]) -> None:
+        super().__init__()
+        self._wanted = {name: WantedObject(surface) for name, surface in surfaces.items()}
+        self._inventory: Inventory | None = None
+        self._table_from_camera: Array | None = None
+        """The camera's last pose (4, 4) over the plane on which the objects were found."""
+        self._sightings: dict[str, Sighting] = {}
+        self._looked_at = -math.inf
+        self.surfaces = dict(surfaces)
+        """The newest model of each object."""
+
+    def follow(self, recorded: RecordedFrame) -> dict[str, TrackedFrame]:
+        """Estimate the pose of each object that is known so far in the next frame."""
+        frame = recorded.frame.thinned()
+        last = self._table_from_camera
+        try:
+            planes = find_tables(frame) if last is None else [follow_table(frame, last)]
+        except InputError as error:
+            self.why_no_table = self.why_no_table or error
+            return {name: TrackedFrame(recorded.number, None, 0.0, doubt="no table") for name in self.surfaces}
+        self.has_seen_table = True
+        posed_frames = [PosedFrame(frame, each, self._arm_in(recorded, each)) for each in planes]
+        is_due = abs(frame.time - self._looked_at) >= LOOK_INTERVAL
+        if self._inventory is not None:
+            self._follow_objects(self._inventory, posed_frames[0], is_due)
+        elif is_due:
+            self._find_table(posed_frames if self._wanted else posed_frames[:1])
+        found = self._inventory.found if self._inventory else {}
+        self.surfaces |= {name: each.surface for name, each in found.items()}
+        return {name: self._tracked(recorded.number, name, found.get(name)) for name in self.surfaces}
+
+    def picture(self, recorded: RecordedFrame, tracked: Mapping[str, TrackedFrame]) -> Picture:
+        """The frame as an RGB image, with each tracked object and its name drawn over it."""
+        picture = picture_of(recorded.frame)
+        poses = {name: each.camera_from_object for name, each in tracked.items() if each.camera_from_object is not None}
+        for name, pose in poses.items():
+            draw_object(picture, recorded.frame, self.surfaces[name], pose, tracked[name].yaw_source is not None)
+        for name, pose in poses.items():
+            draw_label(picture, recorded.frame, self.surfaces[name], pose, name)
+        draw_caption(picture, f"{recorded.number}: {len(poses)} of {len(tracked)} objects have a pose")
+        return picture
+
+    def _find_table(self, posed_frames: list[PosedFrame]) -> None:
+        """Take the first plane on which an object is found."""
+        self._looked_at = posed_frames[0].frame.time
+        for posed in posed_frames:
+            inventory = Inventory(_table_top(posed), self._wanted, takes_all=not self._wanted)
+            sightings = inventory.look(posed)
+            is_likeliest = posed is posed_frames[0]
+            rests = (is_likeliest or _rests_on_table(*each.placed, posed) for each in inventory.found.values())
+            if any(rests):
+                self._inventory, self._sightings, self._table_from_camera = (
+                    inventory,
+                    sightings,
+                    posed.table_from_camera,
+                )
+                return
+            if is_likeliest:
+                self._sightings = sightings
+
+    def _follow_objects(self, inventory: Inventory, posed: PosedFrame, is_look_due: bool) -> None:
+        self._table_from_camera = posed.table_from_camera
+        objects = list(inventory.found.values())
+        present = [each for each in objects if each.is_on_table]
+        follow_all(objects, posed, may_rest=False)
+        for obj in objects:
+            if obj.learner is not None and obj.shows_new_side(posed):
+                obj.learner.refine(among_others(posed, obj, objects), obj.placed.pose, obj.estimate.behind_arm)
+                obj.take_refined_model()
+        is_complete = 0 < len(self._wanted) == sum(each.is_usable for each in objects)
+        if (is_look_due and not is_complete) or not all(each.is_on_table for each in present):
+            self._sightings = inventory.look(posed)
+            self._looked_at = posed.frame.time
+
+    def _tracked(self, number: int, name: str, obj: FollowedObject | None) -> TrackedFrame:
+        if obj is None or obj.estimate.pose is None:
+            if self._sightings[name].status == "ambiguous":
+                return TrackedFrame(number, None, 0.0, doubt="several")
+            estimate = obj.estimate if obj else PoseEstimate(None, 0.0, doubt="absent")
+            return TrackedFrame(number, None, estimate.confidence, doubt=estimate.doubt)
+        assert self._table_from_camera is not None
+        pose = np.linalg.inv(self._table_from_camera) @ obj.surface.table_from_object(obj.estimate.pose)
+        return TrackedFrame(number, pose, obj.estimate.confidence, obj.estimate.yaw_source if obj.is_usable else None)
 
 
 def _rests_on_table(surface: SurfaceModel, pose: Array, posed: PosedFrame) -> bool:
