@@ -23,6 +23,7 @@ BENCHMARKS = {
     "com-error": Benchmark("com_error", "the estimate of the centre of mass in MuJoCo, or on the Franka"),
     "diagnose": Benchmark("diagnose", "`diagnose` on simulated logs with a planted flaw, and weighing"),
     "depth": Benchmark("depth.main", "the depth tracker on real frames and in the simulated cell"),
+    "tracking": Benchmark("tidy.tracking", "the depth tracker's time, errors and swaps with four objects"),
     "crowded": Benchmark("depth.crowded", "trials among obstacles and edges that only the depth camera finds"),
     "prior": Benchmark("prior", "the vision prior on rendered objects whose centre of mass is known"),
     "scan": Benchmark("scan", "the accuracy and cost of `scan` on real photos"),
