@@ -262,9 +262,11 @@ def carried_out(tmp_path_factory):
         folder = tmp_path_factory.mktemp("command")
         for name in ("docs", "examples"):
             shutil.copytree(CHECKOUT / name, folder / name)
-        (folder / "source").symlink_to(CHECKOUT / "source")
+        linked = "source", "usd_assets"
+        for name in linked:
+            (folder / name).symlink_to(CHECKOUT / name)
         for maker in makers(command):
-            shutil.copytree(carry_out(maker)[0], folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("source"))
+            shutil.copytree(carry_out(maker)[0], folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns(*linked))
         for name, source in dict(filter(None, map(stand_in, command.named_paths))).items():
             (folder / name).parent.mkdir(exist_ok=True)
             if callable(source):

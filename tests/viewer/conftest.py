@@ -14,6 +14,7 @@ from PIL import Image
 
 import phys2real
 from phys2real.objects.folder import write_prism_folder
+from phys2real.viewer.demo_table import LETTERS_TASK
 
 NAME = "<img src=x onerror=alert(1)> **T**"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
@@ -27,6 +28,22 @@ def evaluated(tmp_path_factory, tblock):
     write_prism_folder(folder / "object", tblock.model_copy(update={"name": NAME, "scenarios": ()}))
     options = {"methods": ["vlm", "dr"], "episodes": 4, "seconds": 9.6, "out": folder / "out"}
     return phys2real.evaluate("any", object=folder / "object", **options)
+
+
+@pytest.fixture(scope="session")
+def write_table(tmp_path_factory):
+    """Write a task file with these other `keys`. Each object is given as name=(a letter, the rest of its keys)."""
+
+    def write(keys="", **objects):
+        path = tmp_path_factory.mktemp("table") / "task.toml"
+        sections = [
+            f'[[objects]]\nname = "{name}"\nobject = "{LETTERS_TASK.parent / letter}"\n{rest}\n'
+            for name, (letter, rest) in objects.items()
+        ]
+        path.write_text("\n".join([keys, *sections]))
+        return path
+
+    return write
 
 
 @pytest.fixture(scope="module")

@@ -16,8 +16,12 @@ import viser
 
 from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import ConfiguredRun
+from phys2real.task.goals import Region
+from phys2real.viewer.demo_base import Demo
 from phys2real.viewer.demo_objects import stock_objects
 from phys2real.viewer.demo_page import DemoPage
+from phys2real.viewer.demo_table import TableSimulation
+from phys2real.viewer.demo_table_page import TablePage
 from phys2real.viewer.live import Clip, ClipFrame, Conclusion, Finished, PageSetup
 from phys2real.viewer.live_process import HOLD_SECONDS, RELOAD_SECONDS, VISITOR_SECONDS, LivePage
 from phys2real.viewer.replay_page import ReplayPage
@@ -191,6 +195,98 @@ def test_a_tall_upload_is_refused_with_what_the_demo_can_do(demo):
     demo.upload("tower.stl", trimesh.creation.box(bounds=[(0, 0, 0), (0.09, 0.09, 0.2)]))
     assert re.match(r"tower is 20\.0 cm tall.*--lay-flat.*start the demo with --push-anyway", demo.text("message"))
     assert demo.value("Object") == "tblock"
+
+
+def open_table(visitor, *task):
+    visitor.page = TablePage(visitor.server, TableSimulation(ConfiguredRun.open("any"), *task))
+    return visitor.page.simulation
+
+
+def play_until(visitor, text):
+    for _ in range(60):
+        visitor.page.update(1.0)
+        if visitor.text().startswith(text):
+            return
+    raise AssertionError(visitor.text())
+
+
+def test_the_table_follows_a_moved_goal_and_puts_a_knocked_object_back(visitor, write_table):
+    task = write_table(bar=("I", "start = [0.5, -0.1, 0]\ngoal = [0.5, -0.3, 0]"), tee=("T", "start = [0.5, 0.25, 1]"))
+    table = open_table(visitor, task)
+    play_until(visitor, "Pushing bar to its goal")
+    visitor.enter("Goal y [m]", -0.03)
+    play_until(visitor, "The table is tidy")
+    assert table.poses["bar"] == pytest.approx((0.5, -0.03, 0), abs=0.1)
+    assert math.dist(table.poses["bar"][:2], (0.5, -0.03)) < 0.012
+
+    visitor.choose("Object", "tee")
+    visitor.click("Knock it")
+    assert math.dist(table.poses["tee"][:2], (0.5, 0.25)) > 0.03
+    play_until(visitor, "Pushing tee")
+    play_until(visitor, "The table is tidy")
+    assert math.dist(table.poses["tee"][:2], (0.5, 0.25)) < 0.012
+
+    visitor.click("Start again")
+    assert table.poses["bar"] == pytest.approx((0.5, -0.1, 0), abs=0.002)
+    assert visitor.task()["objects"][0]["goal"] == [0.5, -0.03, 0]
+
+
+@pytest.mark.parametrize(
+    ("y", "complaint"), [(-0.08, "The goals of T and I overlap"), (-0.7, "The goal of T, (0.5, -0.7), is unreachable")]
+)
+def test_a_goal_that_cannot_be_met_is_refused_and_changes_nothing(visitor, y, complaint):
+    open_table(visitor)
+    task = visitor.task()
+    visitor.enter("Goal y [m]", y)
+    assert visitor.text("message").startswith(complaint)
+    assert visitor.value("Goal y [m]") == task["objects"][0]["goal"][1] and visitor.task() == task
+
+
+def test_without_a_plan_the_arm_waits_until_the_goal_is_mended(visitor, write_table):
+    wall = "[[obstacles]]\npolygon = [[0, -0.02], [0.9, -0.02], [0.9, 0.02], [0, 0.02]]\nheight = 0.02"
+    table = open_table(visitor, write_table(wall, bar=("I", "start = [0.5, 0.2, 0]\ngoal = [0.5, -0.2, 0]")))
+    tip = table.moment().tip
+    visitor.page.update(2.0)
+    assert re.match(r"There is no plan, so the arm waits\. .*bar", visitor.text("message"))
+    assert table.moment().tip == pytest.approx(tip, abs=0.001)
+    visitor.enter("Goal y [m]", 0.3)
+    play_until(visitor, "Pushing bar")
+    assert not visitor.text("message")
+
+
+def test_a_saved_table_keeps_its_other_keys_and_a_shared_region_moves_as_one(visitor, write_table, tmp_path):
+    region = "region = [[0.3, 0.1], [0.6, 0.1], [0.6, 0.4], [0.3, 0.4]]"
+    obstacle = "[[obstacles]]\npolygon = [[0.8, 0], [0.9, 0], [0.9, 0.1]]"
+    keys = f'goal_yaw = "symmetric"\n[pusher]\nkind = "foot"\n{obstacle}'
+    starts = {name: f"start = [0.5, {y}, 0]\n" for name, y in (("one", -0.4), ("two", -0.2), ("three", 0.0))}
+    one, two = (("I", starts[name] + region) for name in ("one", "two"))
+    task = write_table(keys, one=one, two=two, three=("T", starts["three"] + "goal = [0.5, -0.3]"))
+    open_table(visitor, task)
+    visitor.enter("Goal y [m]", 0.3)
+    visitor.choose("Object", "three")
+    visitor.enter("Goal x [m]", 0.45)
+    visitor.click("Save task.toml")
+    (tmp_path / "task.toml").write_bytes(visitor.downloads["task.toml"])
+
+    given, saved = (ConfiguredRun.open("any").with_task(path) for path in (task, tmp_path / "task.toml"))
+    moved = Region([(0.3, 0.15), (0.6, 0.15), (0.6, 0.45), (0.3, 0.45)])
+    assert saved.protocol.object_goals == {"one": moved, "two": moved, "three": (0.45, -0.3)}
+    assert saved.protocol.object_starts(0) == given.protocol.object_starts(0)
+    assert (saved.settings, saved.surroundings) == (given.settings, given.surroundings)
+    assert saved.settings.pusher.kind == "foot" and len(saved.surroundings.obstacles) == 1
+
+
+def test_a_button_turns_from_one_object_to_the_table_and_back(visitor, tmp_path):
+    server, run = visitor.server, ConfiguredRun.open("any")
+    pages = {
+        "One": lambda: DemoPage(server, run, stock_objects(), tmp_path),
+        "Table": lambda: TablePage(server, TableSimulation(run)),
+    }
+    visitor.page = Demo(server, pages)
+    for button, status in (("Table", r"Planning\. T: .* I: .* D: .* Y: "), ("One", "tblock: Pushing")):
+        visitor.texts.clear()
+        visitor.click(button)
+        assert re.match(status, visitor.text())
 
 
 def test_a_replay_lists_failures_first_and_its_slider_moves_the_object(visitor, evaluated):

@@ -6,6 +6,7 @@ import re
 import socket
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -74,6 +75,36 @@ def test_the_demo_draws_reaches_a_moved_goal_and_takes_a_mesh(served, tab):
         page.text(r"brick: ")
         page.choose("Method", "dr")
         page.text("does not estimate")
+
+
+@pytest.mark.long
+def test_a_goal_on_the_demos_table_is_dragged_with_the_mouse(served, tab, write_table):
+    handle = []
+
+    def has_handle(red, green, blue):
+        """The handle's square is the thickest patch of its blue, in front of the table."""
+        rows, columns = np.nonzero(ndimage.binary_erosion((blue > red + 120) & (blue > 200), iterations=4))
+        handle[:] = (columns.mean(), rows.mean()) if len(rows) else ()
+        return bool(handle)
+
+    task = write_table(far=("I", "start = [-0.2, 0.6, 0]"), bar=("I", "start = [0.5, 0.3, 0]\ngoal = [0.55, -0.25, 0]"))
+    with served("demo", "--task", task) as demo:
+        page = tab(demo.url)
+        page.page.goto(f"{demo.url}?fixedDpr=1")
+        page.text("Pushing bar")
+        page.wait_for_picture(
+            lambda *colours: has_handle(*(each * (np.arange(768) > 450)[:, None] for each in colours))
+        )
+        mouse = page.page.mouse
+        mouse.move(*handle)
+        mouse.down()
+        mouse.move(handle[0] + 100, handle[1], steps=5)
+        mouse.up()
+        page.wait_until(lambda: page.control("Object").input_value() == "bar" and page.number("Goal y [m]") > -0.2)
+        goal = tomllib.loads(page.page.locator("textarea").first.input_value())["objects"][1]["goal"]
+        assert goal[:2] == [page.number("Goal x [m]"), page.number("Goal y [m]")] and goal[1] < 0
+        page.click("Push one object")
+        page.text("tblock: ")
 
 
 @pytest.mark.long

@@ -72,6 +72,8 @@ def test_ctrl_c_leaves_no_part_of_a_video(short, monkeypatch):
         (["view", "short", "--video", "a.mp4", "--trials", "99"], "numbers from 1 to"),
         (["view", "short", "--port", "80"], "--port must be"),
         (["demo", "--host", "no such host"], "Cannot listen"),
+        (["demo", "--task", "absent.toml"], "absent.toml"),
+        (["demo", "--task", str(Path(__file__).parents[2] / "examples/gate.toml")], "lists no [[objects]]"),
         (["deploy", "tblock", "--robot", "sim", "--dry-run", "--video", "a.mp4"], "no trial to film"),
         (["eval", "tblock", "--video", "a.txt"], "MP4 or GIF"),
     ],

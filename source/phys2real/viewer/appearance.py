@@ -42,7 +42,7 @@ TABLE_SIZE = (1.25, 1.7, 0.04)
 EYE = (1.42, 0.4, 0.76)
 LOOK_AT = (0.42, 0.0, 0.17)
 """Where the camera stands at first, and what it faces [m]."""
-ARRANGEMENT_EYE = (1.6, 0.15, 1.15)
+ARRANGEMENT_EYE = (1.6, 0.0, 1.15)
 """Where it stands to see several objects, which cover more of the table and can hide each other [m]."""
 LABEL_LIFT = 0.035
 """An object's name stands this far above it [m]."""

@@ -23,6 +23,8 @@ from phys2real.task.goals import Goal, Region, footprint_at, is_goal_met
 from phys2real.task.scene import GoalYaw, equal_yaws, nearest_goal
 from phys2real.task.surroundings import Layout, TablePolygon
 
+_TRAIL_SECONDS = 3.0
+"""Among several objects, only this much of the pusher's path is replayed, or it would cross them all."""
 _AIMED_AT_GOAL = (0.02, 0.1)
 """A move whose aim is this near to an object's goal is a move to that goal [m, rad]."""
 
@@ -200,7 +202,8 @@ def moment_at(scenery: Scenery, episode: Episode, time: float) -> Moment:
         belief = _last_belief(episode, np.flatnonzero(episode.pushed[: row + 1] == index))
         states.append(each.state(last, belief, goal if pushed == number else None)._replace(is_seen=is_seen))
     move_began = np.flatnonzero(episode.pushed[:row] != episode.pushed[row]).max(initial=0)
-    return Moment(states, tip, pushed, np.vstack([tips[move_began : row + 1], tip]))
+    first = max(move_began, np.searchsorted(t, time - _TRAIL_SECONDS))
+    return Moment(states, tip, pushed, np.vstack([tips[first : row + 1], tip]))
 
 
 def _last_belief(episode: Episode, rows: np.ndarray) -> Belief | None:

@@ -43,6 +43,8 @@ _FIELD_OF_VIEW = 36.0
 """The vertical field of view [°]. It is widened for a narrow picture."""
 _FILLED = 0.86
 """Several objects and the arm fill this share of the picture's width or height."""
+_ROOM_FOR_NAMES = 0.03
+"""This much more of the table is shown in front of the objects [m]."""
 _SHOULDER = (0.0, 0.0, 0.33)
 """A point of the arm that is kept in sight [m]."""
 
@@ -114,7 +116,8 @@ def _extent(panel: Panel) -> Array:
                 if place is not None:
                     is_region = isinstance(place, Region)
                     corners.append(place.corners if is_region else to_base_frame(np.array(each.obj.footprint), place))
-    return np.pad(np.vstack(corners), ((0, 0), (0, 1)))
+    points = np.pad(np.vstack(corners), ((0, 0), (0, 1)))
+    return np.vstack([points, np.add(points, (_ROOM_FOR_NAMES, 0.0, 0.0))])
 
 
 def require_video(path: Path) -> None:
@@ -148,7 +151,7 @@ def write_video(
     last_seconds = LAST_SECONDS
     if path.suffix.lower() == ".gif" and any(panel.scenery.is_arrangement for panel in panels):
         form = form._replace(speed=max(form.speed, math.ceil(seconds / GIF_SECONDS)))
-        last_seconds *= form.speed
+        last_seconds *= 2 * form.speed  # the result stays in sight before the GIF starts over
     times = np.arange(0, seconds + last_seconds, form.speed / form.rate)
     note += f", {form.speed:g} times as fast" * (form.speed != 1)
 
@@ -194,6 +197,7 @@ def _pictures(panels: Sequence[Panel], times: np.ndarray, form: VideoFormat, not
     width = form.width // columns
     height = form.height // rows
     font = ImageFont.truetype(font_manager.findfont("DejaVu Sans"), max(11, min(height, width) // 28))
+    longest = max(panel.episode.t[-1] - panel.episode.t[0] for panel in panels)
     with ExitStack() as stack:
         stack.callback(open_gl().free)
         viewpoint = Viewpoint.of(panels, width / height)
@@ -211,7 +215,7 @@ def _pictures(panels: Sequence[Panel], times: np.ndarray, form: VideoFormat, not
                     _name_objects(picture, font, scenery, moment, viewpoint)
                 _caption(picture, font, [printable(title), *_status_lines(scenery, moment)], at_top=True)
                 whole.paste(picture, (index % columns * width, index // columns * height))
-            _caption(whole, font, [f"{time:.1f} s. {note}"], at_top=False)
+            _caption(whole, font, [f"{min(time, longest):.1f} s. {note}"], at_top=False)
             yield whole
 
 
@@ -331,7 +335,7 @@ def _model(scenery: Scenery, width: int, height: int, viewpoint: Viewpoint) -> A
     visual.quality.offsamples = 4
     visual.quality.numslices = 8
     visual.quality.numstacks = 2
-    visual.headlight.ambient = (0.38, 0.38, 0.38)
+    visual.headlight.ambient = (0.47, 0.47, 0.47)
     visual.headlight.diffuse = (0.28, 0.28, 0.28)
     spec.stat.extent = 0.9
     spec.stat.center = appearance.LOOK_AT
@@ -340,7 +344,7 @@ def _model(scenery: Scenery, width: int, height: int, viewpoint: Viewpoint) -> A
         pos=(0.9, 0.5, 2.0),
         dir=(-0.25, -0.25, -1),
         type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
-        diffuse=(0.45, 0.45, 0.45),
+        diffuse=(0.36, 0.36, 0.36),
         specular=(0.1, 0.1, 0.1),
     )
     _add_mesh(spec, world, appearance.table_mesh(scenery), rgba=_rgba(appearance.TABLE), group=_FLAT)
