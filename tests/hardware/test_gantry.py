@@ -123,3 +123,47 @@ def test_calibrate_finds_the_trackers_pose_with_it(tmp_path, tblock, options):
     )
     for place in ((0.35, 0.3, 0.0, 1.0), (0.7, -0.3, 0.0, 1.0)):
         assert math.dist(robot_from_true @ place, place) < 0.004
+
+
+FAILING = """
+import ctypes, threading
+from examples.gantry import Gantry
+
+def block_in_native_code():
+    mutex = ctypes.create_string_buffer(64)
+    for _ in range(2):
+        ctypes.CDLL(None).pthread_mutex_lock(mutex)
+
+FAULTS = {"raises": lambda: 1 / 0, "hangs": threading.Event().wait, "blocks": block_in_native_code}
+
+class Failing(Gantry):
+    def __init__(self, cell, fault):
+        super().__init__(cell)
+        self.fault, self.low_commands = FAULTS[fault], 0
+
+    def command(self, tip, rotation, velocity):
+        self.low_commands += tip[2] < 0.004
+        if self.low_commands > 100:
+            self.fault()
+        super().command(tip, rotation, velocity)
+"""
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("fault", "words"), [("raises", "failed in command"), ("hangs", "hung in command"), ("blocks", "hung in command")]
+)
+def test_a_driver_that_fails_during_a_push_ends_in_one_line_at_rest_with_the_logs(tmp_path, whole_log, fault, words):
+    Path("examples/failing.py").write_text(FAILING)
+    text = Path(CELL).read_text().replace("gantry:Gantry", "failing:Failing")
+    (tmp_path / "cell.toml").write_text(text.replace("timeout = 0.1", f'fault = "{fault}"'))
+    on_table = {"tblock": (0.5, 0.1, 0.0)}
+    with phys2real.connect("sim", cell=tmp_path / "cell.toml", on_table=on_table, out=tmp_path / "logs") as robot:
+        with pytest.raises(phys2real.Phys2RealError, match=words) as raised:
+            robot.push("tblock", (0.5, -0.1, 0.0))
+        tip = robot.simulator.truth().tip
+        with pytest.raises(phys2real.Phys2RealError):
+            robot.push("tblock", (0.5, -0.1, 0.0))
+        assert robot.simulator.truth().tip == pytest.approx(tip, abs=0.003)
+    assert "\n" not in str(raised.value) and robot.report.is_file()
+    assert len(whole_log(DeploymentFolder(robot.folder).log(1))["t"]) > 10
