@@ -94,6 +94,15 @@ def test_a_vertical_force_beside_the_object_never_stops_the_arm_and_for_the_hand
         guard.check_push(beside(tick, 0.1, 2.0, seconds=0.4))
 
 
+def test_a_vertical_force_on_what_may_be_an_unseen_side_of_a_learned_shape_is_no_scraping(cell, tblock):
+    wider = tuple((x, y + 0.02 * np.sign(y)) for x, y in tblock.outline)
+    guard, tick = ScrapeGuard(cell, tblock), quiet_tick(cell, tblock)
+    learned = Solid(tblock.outline, wider, tblock.height, envelope=wider)
+    guard.check_push(beside(tick, 0.03, 8.0, seconds=0.4, solid=learned))
+    with pytest.raises(Stop, match="scraping"):
+        guard.check_push(beside(tick, 0.05, 8.0, seconds=0.4, solid=learned))
+
+
 TRAVEL = np.arange(2000) * 0.0005
 """A metre at 0.1 m/s, in ticks of 5 ms."""
 

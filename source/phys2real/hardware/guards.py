@@ -241,7 +241,7 @@ class ScrapeGuard(Guard):
     def check_push(self, tick: Tick) -> None:
         free_force = sum(self._forces_in_air) / max(len(self._forces_in_air), 1)
         change = tick.force[2] - free_force
-        masses = [tick.obj.mass] * (tick.outline_distance <= self._clear_distance)
+        masses = [tick.obj.mass] * self._is_beside_object(tick)
         masses += [each.solid.mass for each in tick.neighbours if each.may_be_nudged and self._may_touch(each, tick)]
         is_clear = not masses
         from_object = sum(self._force_per_kilogram * mass for mass in masses)
@@ -258,6 +258,13 @@ class ScrapeGuard(Guard):
 
     def record(self) -> dict[str, Any]:
         return {"scraped": round(self._scraped_for, 3)}
+
+    def _is_beside_object(self, tick: Tick) -> bool:
+        """The pusher may ride up a slope that a camera has not seen, so a learned shape counts by its footprint."""
+        if tick.outline_distance <= self._clear_distance:
+            return True
+        is_learned = bool(tick.solid.envelope)
+        return is_learned and bool(tick.footprint.dwithin(shapely.Point(tick.tip[:2]), self._clear_distance))
 
     @staticmethod
     def _may_touch(neighbour: Neighbour, tick: Tick) -> bool:
