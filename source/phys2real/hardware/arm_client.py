@@ -40,6 +40,7 @@ from phys2real.hardware.messages import (
     RunTrial,
     TrialStatus,
     UseObject,
+    UseWorkspace,
     Withdraw,
     WithdrawalStatus,
     on_stop_signals,
@@ -48,6 +49,7 @@ from phys2real.hardware.realtime import off_control_core
 from phys2real.hardware.records import TrialRecord
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.touches import Touch
+from phys2real.perception.cell_layout import CellWorkspace
 from phys2real.perception.observations import SeenShape
 
 if TYPE_CHECKING:
@@ -106,6 +108,10 @@ class ArmClient:
     def use_object(self, obj: PushObject, name: str | None = None) -> None:
         """Add or replace an object that the safety checks assume. None names the only object."""
         self._call(UseObject(name, obj))
+
+    def use_workspace(self, workspace: CellWorkspace) -> None:
+        """Narrow the workspace that the pusher keeps to. Nothing moves until the arm has been checked again."""
+        self._call(UseWorkspace(workspace))
 
     def show_pusher(self, show: Callable[[CalibrationProgress], None]) -> "list[tuple[DepthFrame, Array]]":
         """Move through the poses of a camera's calibration. Return a still frame and the arm's posture at each."""
@@ -177,8 +183,8 @@ class ArmClient:
             while isinstance(message, TrialStatus):
                 try:
                     answer = policy.answer(message)
-                except NoRouteError as error:
-                    answer = PolicyReply(stop=Stop("no_route", str(error)))
+                except NoRouteError as error:  # a move then only ends off its goal, and the next is planned anew
+                    answer = PolicyReply(stop=Stop("no_route" if move is None else "settled", str(error)))
                 except Phys2RealError as error:
                     failure = error
                     answer = PolicyReply(stop=Stop("policy_error", str(error)))

@@ -29,6 +29,7 @@ from phys2real.hardware.messages import (
     RunCameraCalibration,
     RunTrial,
     UseObject,
+    UseWorkspace,
     Withdraw,
 )
 from phys2real.hardware.preflight import preflight
@@ -104,6 +105,9 @@ def _reply(server: ArmServer, request: object, pipe: Connection, signals: list[i
                 return server.camera.call(FetchSeenObject(server.name_of(name)))
             case UseObject(name, obj):
                 server.stated_objects[server.name_of(name)] = obj
+            case UseWorkspace(workspace):
+                server.cell = server.stated_cell = server.stated_cell.model_copy(update={"workspace": workspace})
+                server.has_checked_arm = False
             case MeasureTouch():
                 return measure_touch(server)
             case Recover():

@@ -25,7 +25,7 @@ from phys2real.hardware.lookout import Lookout
 from phys2real.hardware.messages import Readiness
 from phys2real.hardware.records import Arrangement, ObjectOutcome, TrialRecord
 from phys2real.hardware.report import PURPOSES
-from phys2real.hardware.session import TrialSession
+from phys2real.hardware.session import NotReadyError, TrialSession, require_ready
 from phys2real.hardware.simulated_cell.table_truth import TableTruth
 from phys2real.objects.outline import corners_of
 from phys2real.runs.run import ConfiguredRun
@@ -37,6 +37,10 @@ REPLANNED_STOPS = frozenset({"no_route", "untracked", "object_moved", "other_mov
 """After these stops the table is looked at again, and the arrangement goes on."""
 MAX_REPLANNED_STOPS = 4
 """An arrangement goes on after at most this many of them."""
+LAST_LOOKS = 3
+"""The arm moves aside for a last look at most this often."""
+LEARNED_YAW_SHARE = 0.7
+"""A learned shape's yaw is tracked only to about 0.03 rad, so it is pushed to this share of the tight tolerance."""
 FAILURES = frozenset({"arm_error", "log_error"})
 """After these stops the connection is of no more use, so they are raised as errors."""
 
@@ -71,12 +75,18 @@ class ArrangementRunner:
         self._poses: dict[str, Pose] = dict(view.poses)
         """Where each object was last seen."""
         self._moves: list[TrialRecord] = []
+        self._stops = 0
+        self._stuck: Stop | None = None
+        """Why no plan is left. That is no safety stop, so the objects' poses still decide the outcome."""
         for name, goal in goals.items():
             _require_in_view(name, goal, view)
         movable = [name for name in view.poses if not inventory.models[name].refusal]
         self._shapes = {name: view.shapes.get(name) for name in movable}
         priors = {name: inventory.models[name].prior for name in movable}
-        self._sequencer = Sequencer({name: self._run_of(name) for name in movable}, priors, session.deployment.method)
+        distance, angle = session.deployment.tolerances.tight
+        tolerance = distance, (LEARNED_YAW_SHARE if view.shapes else 1.0) * angle
+        runs = {name: self._run_of(name) for name in movable}
+        self._sequencer = Sequencer(runs, priors, session.deployment.method, tolerance)
         self._sequencer.reset(goals)
         self.move = self._next_move()
         """The move that comes next, or None if every object is where it should be."""
@@ -85,7 +95,7 @@ class ArrangementRunner:
         """Carry out the moves on the armed arm. The record, which gets this number, is written whatever ends them.
 
         Raises:
-            Phys2RealError: An object was taken away, or the arm, the tracker or the method failed.
+            Phys2RealError: An object was taken away, or the arm's driver, the log or the method failed.
         """
         started = datetime.now(UTC).isoformat(timespec="seconds")
         starts = {name: _outcome_at_start(pose, self._goals.get(name)) for name, pose in self._poses.items()}
@@ -101,6 +111,8 @@ class ArrangementRunner:
             self._carry_out()
         except Stop as stop:
             arrangement = self._conclude(stop)
+        except NotReadyError as error:
+            arrangement = self._conclude(error.stop)
         except BaseException as error:
             self._conclude(self._stop_for(error))
             raise
@@ -113,46 +125,63 @@ class ArrangementRunner:
         return arrangement
 
     def _carry_out(self) -> None:
-        """Make moves until a `Stop` is raised, which is "settled" if none is left."""
-        stops = 0
-        ending = Stop("settled", "")
-        while self.move is not None:
-            if self._is_out_of_time():
-                ending = Stop("time_limit", "Give it more seconds, or the objects more room.")
+        """Make moves until a `Stop` is raised, which is "settled" if none is left.
+
+        The last look is made with the arm aside. If that shows an object to be off its goal after all, the moves go on.
+        """
+        for _ in range(LAST_LOOKS):
+            ending = self._make_moves()
+            if self._lookout.is_aside or not self._session.is_armed:
                 break
+            self._see(self._lookout.look())
+            if ending.reason == "settled":
+                ending = self._plan_next() or ending
+            if ending.reason != "settled":
+                break
+        raise ending
+
+    def _make_moves(self) -> Stop:
+        """Make moves while there is a plan and time for it, and return why that has ended. Safety stops are raised."""
+        while self.move is not None:
+            if self._seconds_left <= 0:
+                return Stop("time_limit", "Give it more seconds, or the objects more room.")
             stop = self._make(self.move) or self._lookout.withdraw(aside=False)
             if stop is None:
                 self._look_between_moves()
             else:
-                stops += 1
-                self._look_after(stop, goes_on=stop.reason in REPLANNED_STOPS and stops <= MAX_REPLANNED_STOPS)
-            try:
-                self.move = self._next_move(was_interrupted=stop is not None and stop.reason != "no_route")
-            except InputError as error:
-                ending = Stop("no_route", str(error))
-                break
-        if not self._lookout.is_aside and self._session.is_armed:
-            if (stop := self._lookout.withdraw(aside=True)) is not None:
-                raise stop
-            self._see(self._lookout.look())
-        raise ending
+                self._stops += 1
+                self._look_after(stop, goes_on=stop.reason in REPLANNED_STOPS and self._stops <= MAX_REPLANNED_STOPS)
+            if stuck := self._plan_next(was_interrupted=stop is not None and stop.reason != "no_route"):
+                return stuck
+        return Stop("settled", "")
+
+    def _plan_next(self, was_interrupted: bool = False) -> Stop | None:
+        """Choose the next `move`, or return the stop that says why there is no plan."""
+        try:
+            self.move = self._next_move(was_interrupted)
+        except InputError as error:
+            self._stuck = Stop("no_route", str(error))
+        return self._stuck
 
     def _make(self, move: Move) -> Stop | None:
         """Run one move as a trial. Return the stop that refused it or cut it short, if any."""
-        session, deployment = self._session, self._session.deployment
+        session, period = self._session, self._session.deployment.period
         absent = tuple(self._view.missing)
-        ready = session.arm.preflight(
-            deployment.period, move.name, landing=move.landing, looks_again=False, absent=absent
-        )
-        if ready.failure is not None:
-            return Stop("no_route" if ready.failure.name == "cell" else ready.failure.name, ready.failure.detail)
-        goal = deployment.as_tracked(move.goal)
+        try:
+            require_ready(
+                session.arm.preflight(period, move.name, landing=move.landing, looks_again=False, absent=absent)
+            )
+        except NotReadyError as error:
+            if error.stop.reason != "no_route":
+                session.disarm()
+            return error.stop
+        goal = session.deployment.as_tracked(move.goal)
         known = {"arrangement": self._record.number, "pushed": move.name, "purpose": move.purpose, "goal": goal}
         shape = self._view.shapes.get(move.name)
         request = session.request(
             move.controller,
             goals=(goal,),
-            seconds=move.seconds,
+            seconds=min(move.seconds, self._seconds_left),
             pushed=move.name,
             landing=move.landing,
             may_touch=move.may_touch,
@@ -227,10 +256,11 @@ class ArrangementRunner:
         footprint = footprint_at(obj, self._corrected(self._view.poses[name]))
         return Obstacle(polygon=corners_of(footprint, MAX_OBSTACLE_CORNERS), height=obj.height)
 
-    def _is_out_of_time(self) -> bool:
-        """Each object that has a goal, or has had to be moved, adds the time limit of one goal."""
+    @property
+    def _seconds_left(self) -> float:
+        """The time left for pushing. Each object that has a goal, or has had to be moved, adds one goal's limit."""
         busy = {*self._goals, *(move.pushed for move in self._moves)}
-        return sum(move.duration for move in self._moves) >= self._session.deployment.seconds * len(busy)
+        return round(self._session.deployment.seconds * len(busy) - sum(move.duration for move in self._moves), 2)
 
     def _stop_for(self, error: BaseException) -> Stop:
         """What the record says of an exception that ended the arrangement."""
@@ -263,10 +293,7 @@ class ArrangementRunner:
                 are_tight.append(is_goal_met(run.obj, judged, goal, tolerances.tight, goal_yaw))
                 update |= _errors(run, judged, goal)
             outcomes[name] = outcome.model_copy(update=update)
-        # Running out of moves is no safety stop, so the objects' poses decide.
-        is_completed = stop_condition(stop.reason).kind == "completed" or (
-            stop.reason == "no_route" and self._lookout.is_aside
-        )
+        is_completed = stop_condition(stop.reason).kind == "completed" or stop is self._stuck
         success = is_completed and not mishap and all(outcomes[name].at_goal for name in self._goals)
         arrangement = self._record.model_copy(
             update={

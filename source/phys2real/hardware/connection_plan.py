@@ -20,12 +20,13 @@ from phys2real.geometry.arrays import Point
 from phys2real.hardware.cell import Cell
 from phys2real.hardware.compatibility import check_pushable, fit_cell, require_compatible
 from phys2real.hardware.connecting import CALIBRATION_FILE, CellContents, beside_cell_file, find_cell, is_simulated
-from phys2real.hardware.deployment_options import ConnectionOptions
+from phys2real.hardware.deployment_options import ConnectionOptions, ConnectOptions
 from phys2real.hardware.records import Deployment
 from phys2real.hardware.simulated_cell.faults import Flaws, parse_flaws
 from phys2real.hardware.simulated_cell.setups import true_calibration
 from phys2real.objects.model import PushObject, object_of_outline
 from phys2real.objects.outline import is_round
+from phys2real.objects.pusher import Pusher
 from phys2real.perception.calibration.file import Calibration, read_calibration, read_calibrations
 from phys2real.perception.depth.client import WantedObject
 from phys2real.runs.run import ConfiguredRun
@@ -65,11 +66,14 @@ class Workcell:
     """The cell as its file describes it, with the task's obstacles and table."""
 
     @classmethod
-    def open(cls, options: ConnectionOptions) -> "Workcell":
-        """Open the run, the task file and the cell file that the options name."""
+    def open(cls, options: ConnectionOptions, pusher: str | None = None) -> "Workcell":
+        """Open the run, the task file and the cell file that the options name. `pusher` replaces the task's kind."""
         run = options.run if isinstance(options.run, ConfiguredRun) else ConfiguredRun.open(options.run)
         run = run.with_task(options.task)
-        cell = find_cell(options.robot, options.cell, run.settings.pusher, options.tracker)
+        example_pusher = run.settings.pusher if pusher is None else Pusher(kind=pusher)
+        cell = find_cell(options.robot, options.cell, example_pusher, options.tracker)
+        if pusher not in (None, cell.pusher.kind):
+            raise InputError(f"The cell file's pusher is not the {pusher}. Change its [pusher], or leave pusher out.")
         if any(each.height is None for each in run.surroundings.obstacles):
             raise InputError(
                 "An obstacle in the task has no height. Give it one, so that the arm can keep clear of it."
@@ -121,7 +125,10 @@ class Workcell:
 
     def model(self, run: ConfiguredRun, prior: Belief, source: str, surface: "SurfaceModel | None") -> ObjectModel:
         """Check whether an object can be pushed in this cell. The arguments are fields of the `ObjectModel`."""
-        run = with_goal_yaw(run, self.options.goal_yaw, surface)
+        is_learned = surface is not None and surface.unseen is not None
+        # A script states a learned shape's goal in the frame that it was seen in, and the camera follows that frame.
+        keeps_frame = is_learned and isinstance(self.options, ConnectOptions)
+        run = with_goal_yaw(run, self.options.goal_yaw, surface, keeps_frame)
         try:
             check_pushable(self.cell, run.obj, run.object_folder, run.settings, self.options.push_anyway)
             require_compatible(self.cell, run.obj, run.settings)
@@ -203,19 +210,22 @@ def in_cell(run: ConfiguredRun, cell: Cell) -> ConfiguredRun:
     return placed.with_surroundings(obstacles=cell.obstacles, table=cell.table)
 
 
-def with_goal_yaw(run: ConfiguredRun, given: GoalYaw | None, surface: "SurfaceModel | None") -> ConfiguredRun:
+def with_goal_yaw(
+    run: ConfiguredRun, given: GoalYaw | None, surface: "SurfaceModel | None", keeps_frame: bool = False
+) -> ConfiguredRun:
     """The run with the rule that says which yaws satisfy a goal.
 
     Args:
         run: The run, with the object to push.
         given: The user's rule. Without one, yaws that a depth camera cannot tell apart all satisfy the goal.
         surface: The object's surface if a depth camera tracks it, and otherwise None.
+        keeps_frame: Whether the camera tells the yaws of a symmetric object apart, by following it from its first pose.
     """
     if given is not None or surface is None:
         return run.with_goal_yaw(given)
     if surface.is_round and not is_round(run.obj.outline):
         return run.with_goal_yaw("free")
-    return run.with_goal_yaw("symmetric") if run.settings.goal_yaw == "unless_round" else run
+    return run.with_goal_yaw("symmetric") if run.settings.goal_yaw == "unless_round" and not keeps_frame else run
 
 
 def _find_calibrations(

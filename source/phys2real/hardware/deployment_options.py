@@ -188,6 +188,9 @@ class ConnectOptions(ConnectionOptions):
         "each. A marker tracker needs them all. A depth camera learns the shapes of any others.",
         (),
     )
+    pusher: Literal["rod", "foot", "hand"] | None = option(
+        "For sim without a cell file: the kind of pusher. Default: the task's.", None
+    )
     priors: Mapping | None = option(
         "For any of `objects`, by name: a Belief about its centre of mass, or a prior file. Default: the centroid.",
         None,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from phys2real.control.controller import run_with_outline
 from phys2real.core.belief import Belief
+from phys2real.core.terminal import note
 from phys2real.estimation.prior import over_equal_yaws
 from phys2real.geometry.arrays import Point
 from phys2real.geometry.poses import Pose
@@ -17,8 +18,6 @@ from phys2real.hardware.session import TrialSession
 from phys2real.hardware.unknown_object import UnknownObject
 from phys2real.objects.model import copy_object
 from phys2real.runs.run import ConfiguredRun
-
-_TOO_TALL = "The arm cannot pass over so tall an object at full reach. Lower workspace.outer."
 
 
 @dataclass(frozen=True)
@@ -81,15 +80,22 @@ class Inventory:
         workcell = self._workcell
         run = unknown.pushed_by(workcell.run).with_settings(variety=None)
         model = workcell.model(run, *unknown.shape_prior(), unknown.seen.surface)
-        workspace = self._session.deployment.cell.workspace
-        if not model.refusal and require_compatible(workcell.cell, run.obj, run.settings).outer < workspace.outer:
-            model = replace(model, refusal=_TOO_TALL)
         if not model.refusal:
+            self._narrow_for(run)
             prior, source = unknown.prior()
             model = replace(model, prior=prior, prior_source=source)
         self.models[name] = model
         self.learned[name] = unknown
         return model
+
+    def _narrow_for(self, run: ConfiguredRun) -> None:
+        """Keep the pusher to where the arm can lift it over this object too."""
+        cell = self._session.deployment.cell
+        workspace = require_compatible(self._workcell.cell, run.obj, run.settings)
+        if workspace.outer < cell.workspace.outer:
+            note(f"To pass over {run.obj.name}, the pusher keeps within {workspace.outer:.2f} m of the base.")
+            self._session.arm.use_workspace(workspace)
+            self._session.update_deployment(cell=cell.model_copy(update={"workspace": workspace}))
 
     def refine(self, names: Iterable[str]) -> None:
         """Save what the camera has seen of these objects since they were last saved, if it has learned their shapes."""

@@ -4,7 +4,7 @@ from phys2real.core.stops import Stop, stop_condition
 from phys2real.core.terminal import note
 from phys2real.hardware.inventory import Inventory
 from phys2real.hardware.messages import Readiness
-from phys2real.hardware.session import TrialSession
+from phys2real.hardware.session import NotReadyError, TrialSession
 
 
 class Lookout:
@@ -25,7 +25,7 @@ class Lookout:
         self._remarks: set[str] = set()
 
     def look(self, aside: bool = True) -> Readiness:
-        """Check the cell and find the objects. Raises `Phys2RealError` if the cell is not ready.
+        """Check the cell and find the objects. Raises `NotReadyError` if a check fails or the arm stops.
 
         If `aside` and the arm is armed, it first gets out of the camera's way.
         """
@@ -57,7 +57,10 @@ class Lookout:
     def _make_way(self) -> None:
         if self.is_aside or not (self._session.is_armed and self._has_checked_arm):
             return
-        if (stop := self.withdraw(aside=True)) is not None:
+        stop = self.withdraw(aside=True)
+        if stop is not None and stop.reason != "no_route":
+            raise NotReadyError(stop)
+        if stop is not None:
             note(f"Warning: the arm could not get out of the camera's way. {stop.detail}")
 
     def _look(self) -> Readiness:
@@ -66,7 +69,10 @@ class Lookout:
         return view
 
     def _take_in(self, view: Readiness) -> Readiness:
+        cell = self._session.deployment.cell
         self._inventory.learn_new(view)
+        if self._session.deployment.cell != cell:  # a tall object has narrowed the workspace
+            return self._take_in(self._session.checked(self._look))
         for remark in view.passed_over:
             if remark not in self._remarks:
                 note(f"Warning: {remark}")

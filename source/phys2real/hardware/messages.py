@@ -21,6 +21,7 @@ from phys2real.hardware.cell import Cell
 from phys2real.hardware.records import DeploymentFolder, TrialRecord
 from phys2real.objects.model import PushObject
 from phys2real.perception.calibration.file import Calibration
+from phys2real.perception.cell_layout import CellWorkspace
 from phys2real.perception.observations import SeenShape
 from phys2real.task.settings import Tolerances
 from phys2real.task.surroundings import Layout
@@ -57,6 +58,13 @@ class UseObject:
 
     name: str | None
     obj: PushObject
+
+
+@dataclass(frozen=True)
+class UseWorkspace:
+    """Narrows the workspace, for a tall object that a depth camera has found. A `Look` or a `Preflight` must follow."""
+
+    workspace: CellWorkspace
 
 
 @dataclass(frozen=True)

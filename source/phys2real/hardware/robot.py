@@ -132,6 +132,7 @@ class Robot:
 
     def close(self) -> None:
         """Write the report, give the arm its own settings back, and disconnect. Leaving the `with` block does this."""
+        _require_main_thread()
         connection, self._connection = self._connection, None
         if connection is not None:
             atexit.unregister(self.close)
@@ -151,8 +152,7 @@ class Robot:
             raise Phys2RealError(
                 "The connection to the robot is closed. Make the call inside the `with` block, or connect again."
             )
-        if threading.current_thread() is not threading.main_thread():
-            raise InputError("Only the main thread can pass Ctrl-C on to the arm. Call the robot from there.")
+        _require_main_thread()
         try:
             yield
         except Phys2RealError:
@@ -189,6 +189,11 @@ class Robot:
         if not isinstance(obj, str):
             raise InputError(f"{obj!r:.80} is not an object. Give one that `look` returned, or its name.")
         return obj
+
+
+def _require_main_thread() -> None:
+    if threading.current_thread() is not threading.main_thread():
+        raise InputError("Only the main thread can pass Ctrl-C on to the arm. Call the robot from there.")
 
 
 def _require_radians(name: str, goal: Goal) -> None:

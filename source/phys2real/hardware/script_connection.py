@@ -22,7 +22,7 @@ from phys2real.hardware.connection_plan import Workcell, plan_connection
 from phys2real.hardware.deployment_options import NOMINAL_MASS, ConnectOptions
 from phys2real.hardware.robot import Robot
 from phys2real.hardware.simulated_cell.setups import table_setup
-from phys2real.objects.model import find_object, load_object
+from phys2real.objects.model import CAMERA_PICTURE, find_object, load_object
 from phys2real.runs.compatibility import departures
 from phys2real.task.objects import MAX_NAME_LENGTH
 
@@ -32,7 +32,7 @@ FARTHEST_START = 2.0
 
 def open_robot(options: ConnectOptions, out: Path | None) -> Robot:
     """Check the options, connect, and make the folder of logs at `out`, or by default under deployments/."""
-    workcell = Workcell.open(options)
+    workcell = Workcell.open(options, options.pusher)
     _check_against_cell(options, workcell)
     with ExitStack() as resources:
         scratch = Path(resources.enter_context(tempfile.TemporaryDirectory()))
@@ -69,6 +69,9 @@ def open_robot(options: ConnectOptions, out: Path | None) -> Robot:
         if robot.simulator is not None and setup is not None:
             robot.simulator.stage(replace(setup, fault=options.fault))
         robot.inventory.open_folder()
+        if (operator := robot.session.operator) is not None:
+            pictures = f"Check the outlines in {folder / 'objects' / '*' / CAMERA_PICTURE}. " * learns
+            operator.instructions = f"{pictures}Any object may be pushed, at any call. {operator.instructions}"
         on_failure.pop_all()
     return robot
 

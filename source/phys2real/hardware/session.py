@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from phys2real.control.arranging.move import Move
 from phys2real.control.controller import Controller
 from phys2real.core.errors import Phys2RealError
-from phys2real.core.stops import outcome_in_words, stop_condition
+from phys2real.core.stops import STOP_CONDITIONS, Stop, outcome_in_words, stop_condition
 from phys2real.core.terminal import note
 from phys2real.hardware.arm_client import ArmClient
 from phys2real.hardware.arming import Operator
@@ -22,6 +22,14 @@ from phys2real.hardware.report import write_report
 from phys2real.hardware.simulated_cell.client import GroundTruthScorer
 from phys2real.hardware.terminal_view import TerminalView
 from phys2real.runs.run import ConfiguredRun
+
+
+class NotReadyError(Phys2RealError):
+    """A check has failed, or the arm has stopped outside a trial. `stop` is what an arrangement records of that."""
+
+    def __init__(self, stop: Stop) -> None:
+        super().__init__(stop.detail)
+        self.stop = stop
 
 
 class Spectator(Protocol):
@@ -104,7 +112,7 @@ class TrialSession:
             self.folder.write_deployment(self.deployment)
 
     def checked(self, check: Callable[[], Readiness]) -> Readiness:
-        """Run checks, and raise `Phys2RealError` if one fails. They are shown the first time, and if a warning is new.
+        """Run checks, and raise `NotReadyError` if one fails. They are shown the first time, and if a warning is new.
 
         A failure or a new warning disarms the arm.
         """
@@ -194,7 +202,8 @@ class TrialSession:
         if scorer is not None:
             trial = scorer.score(trial, self.deployment, self.folder)
         if move is not None and trial.end is not None:
-            success = is_completed and (trial.stop == "settled" or move.is_reached(trial.end))
+            has_arrived = trial.stop == "settled" and not trial.detail
+            success = is_completed and (has_arrived or move.is_reached(trial.end))
             trial = trial.model_copy(update={"success": success, "goals_met": int(success)})
         self._outcomes[trial.number] = trial
         if self.spectator is not None:
@@ -268,6 +277,7 @@ def show_checks(readiness: Readiness) -> None:
 
 
 def require_ready(readiness: Readiness) -> None:
-    """Raise the failure of a check, if one failed."""
-    if readiness.failure is not None:
-        raise Phys2RealError(readiness.failure.detail)
+    """Raise `NotReadyError` if a check failed. One that is named after no stop condition counts as `no_route`."""
+    if (failure := readiness.failure) is not None:
+        is_stop = any(condition.name == failure.name for condition in STOP_CONDITIONS)
+        raise NotReadyError(Stop(failure.name if is_stop else "no_route", failure.detail))
