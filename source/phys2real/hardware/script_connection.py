@@ -44,8 +44,8 @@ def open_robot(options: ConnectOptions, out: Path | None) -> Robot:
             known = _with_markers(workcell, known, folders)
         elif not (known or workcell.run.info.takes_any_object):
             known = {workcell.run.obj.name: workcell.run.object_folder}
-        priors = {each.name: Path(each.prior) for each in listed if each.prior and each.name in known}
-        priors |= _given_priors(options.priors or {}, known)
+        listed_priors = {each.name: Path(each.prior) for each in listed if each.prior and each.name in known}
+        priors = {**listed_priors, **_given_priors(options.priors or {}, known)}
         runs = {name: workcell.run.with_object(folder) for name, folder in known.items()}
         models = {name: workcell.known_object(run, priors.get(name)) for name, run in runs.items()}
 

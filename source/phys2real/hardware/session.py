@@ -145,7 +145,7 @@ class TrialSession:
                 f"One folder holds at most {MAX_TRIALS} pushes. Close the connection, and open another."
             )
         scene = controller.run.scene
-        shared = {
+        shared: dict[str, Any] = {
             "folder": self.folder,
             "number": self.attempts + 1,
             "seconds": self.deployment.seconds,

@@ -167,7 +167,7 @@ class GroundTruthScorer:
             lines.append(",".join(f"{value:.6f}" for value in (time, *moved(np.array(pose), self._controller_frame))))
         write_whole(folder.truth(trial.number), "\n".join([*lines, ""]).encode())
 
-        goals = (deployment.goal, *deployment.then)
+        goals = deployment.goals
         endings = {index: pose for _, index, pose in self._path}
         endings[max(endings, default=0)] = self._simulator.truth().pose
         pairs = [self._against_goal(pose, goals[index], deployment) for index, pose in endings.items()]
