@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 from numpy.random import Generator
 
+from phys2real.core.errors import InputError
 from phys2real.geometry.poses import Pose, polar
 from phys2real.objects.model import PushObject
 from phys2real.task.goals import Goal, Region, footprint_at
@@ -27,6 +28,10 @@ BINS = tuple(Region(shapely.box(0.3, y - 0.12, 0.54, y + 0.12).exterior.coords) 
 TOUCHING = 3
 """This many of the objects to sort are slid up against another."""
 _TRIES = 2000
+
+
+class _NoRoomError(ValueError):
+    """The objects are too large for the scene."""
 
 
 class Arrangement(NamedTuple):
@@ -55,7 +60,7 @@ def swap_scene(objects: Mapping[str, PushObject], rng: Generator) -> Arrangement
             hulls = [footprint_at(objects[name], pose).convex_hull for name, pose in poses.items()]
             if all(one.distance(other) >= LEAST_GAP for one, other in itertools.combinations(hulls, 2)):
                 return poses
-        raise ValueError(f"{', '.join(names)} cannot lie {SPACING:g} m apart.")
+        raise _NoRoomError(f"{', '.join(names)} cannot lie {SPACING:g} m apart.")
 
     return Arrangement(at_random_yaws(places), dict(at_random_yaws(places[new_order])))
 
@@ -64,8 +69,8 @@ def draw_swap(pool: Mapping[str, PushObject], count: int, rng: Generator) -> Arr
     """Draw `count` of the objects and their `swap_scene`. A set that cannot lie on the arc at all is drawn again."""
     while True:
         try:
-            return swap_scene({name: pool[name] for name in rng.choice(list(pool), count, replace=False).tolist()}, rng)
-        except ValueError:
+            return swap_scene(_some_of(pool, count, rng), rng)
+        except _NoRoomError:
             continue
 
 
@@ -79,7 +84,7 @@ def sorting_scene(objects: Mapping[str, PushObject], rng: Generator) -> Arrangem
             if not any(footprint_at(obj, pose).dwithin(other, 0.001) for other in lying):
                 break
         else:
-            raise ValueError("The objects to sort do not fit in the heap.")
+            raise _NoRoomError("The objects to sort do not fit in the heap.")
         if index >= len(objects) - TOUCHING:
             start, end = shapely.shortest_line(footprint_at(obj, pose), shapely.union_all(lying)).coords
             pose[:2] += np.subtract(end, start) * (1 - 0.0002 / math.dist(start, end))
@@ -88,3 +93,18 @@ def sorting_scene(objects: Mapping[str, PushObject], rng: Generator) -> Arrangem
         lying.append(footprint_at(obj, pose))
     bins = rng.permutation(np.arange(len(objects)) % len(BINS))
     return Arrangement(starts, {name: BINS[index] for name, index in zip(objects, bins, strict=True)})
+
+
+def draw_sorting(pool: Mapping[str, PushObject], count: int, rng: Generator) -> Arrangement:
+    """Draw `count` of the objects and their `sorting_scene`. A set that does not fit in the heap is drawn again."""
+    while True:
+        try:
+            return sorting_scene(_some_of(pool, count, rng), rng)
+        except _NoRoomError:
+            continue
+
+
+def _some_of(pool: Mapping[str, PushObject], count: int, rng: Generator) -> dict[str, PushObject]:
+    if count > len(pool):
+        raise InputError(f"There are only {len(pool)} objects to draw {count} from. Give more.")
+    return {name: pool[name] for name in rng.choice(list(pool), count, replace=False).tolist()}
