@@ -153,8 +153,7 @@ def table_mesh(scenery: Scenery) -> trimesh.Trimesh:
     top = shapely.box(x - depth / 2, y - width / 2, x + depth / 2, y + width / 2)
     if scenery.table:
         top = shapely.Polygon(scenery.table).union(shapely.box(*_BASE_PLATE))
-    slabs = trimesh.util.concatenate([extrude(part, thickness) for part in shapely.get_parts(top)])
-    return with_creases(slabs.apply_translation((0, 0, -thickness)))
+    return _slab(top, thickness).apply_translation((0, 0, -thickness))
 
 
 def obstacle_meshes(obstacles: Layout) -> list[trimesh.Trimesh]:
@@ -192,7 +191,9 @@ class Marking(NamedTuple):
 
 
 def _slab(area: shapely.Geometry, height: float) -> trimesh.Trimesh:
-    return with_creases(trimesh.util.concatenate([extrude(part, height) for part in shapely.get_parts(area)]))
+    """A prism on the area, with flat shading."""
+    corners = np.concatenate([extrude(part, height).triangles for part in shapely.get_parts(area)]).reshape(-1, 3)
+    return trimesh.Trimesh(corners, np.arange(len(corners)).reshape(-1, 3), process=False)
 
 
 def _tint(colour: Colour, share: float) -> Colour:

@@ -9,7 +9,7 @@ import json
 import math
 import re
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from phys2real.objects.model import ASSETS, built_in_objects
 from phys2real.runs.objects import open_objects
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.mujoco_world import MujocoWorld
-from phys2real.sim.rollout import rollout
+from phys2real.sim.rollout import RolloutStep, rollout
 from phys2real.sim.sensors import Trail
 from phys2real.sim.servo import ServoModel
 from phys2real.sim.world import SimulatedObject, WorldSetup
@@ -77,6 +77,7 @@ class TableSimulation:
             )
         self.scenery = Scenery(objects, run.settings.pusher, run.surroundings.obstacles, run.surroundings.table)
         self._time_owed = 0.0
+        self._rollout: Iterator[RolloutStep]
         self.restart()
 
     @property
@@ -182,7 +183,11 @@ class TableSimulation:
         sections = ["\n".join(_toml_pairs(self._other_keys))] * bool(self._other_keys)
         for each in self.run.protocol.objects:
             folder, goal = Path(each.object).resolve(), self.goals.get(each.name)
-            keys = {"name": each.name, "object": built_in.get(folder, str(folder)), "start": each.start}
+            keys: dict[str, object] = {
+                "name": each.name,
+                "object": built_in.get(folder, str(folder)),
+                "start": each.start,
+            }
             keys |= {"region": goal.corners} if isinstance(goal, Region) else {"goal": goal}
             keys["prior"] = each.prior and str(Path(each.prior).resolve())
             sections.append("\n".join(["[[objects]]", *_toml_pairs(keys)]))

@@ -247,7 +247,7 @@ def _evaluated(folder: Path) -> list[Replay]:
 
 def _ending(trial: ListedTrial) -> str:
     words = outcome_in_words(not trial.cause, "time_limit" if trial.cause == "time" else trial.cause)
-    return f"It {words}." + f" That concerns {trial.culprit}." * bool(trial.cause and trial.culprit)
+    return f"It {words}." + f" The object at fault: {trial.culprit}." * bool(trial.cause and trial.culprit)
 
 
 def _deployed(folder: DeploymentFolder) -> tuple[list[Replay], bool]:

@@ -23,6 +23,8 @@ from phys2real.task.goals import Goal, Region, footprint_at, is_goal_met
 from phys2real.task.scene import GoalYaw, equal_yaws, nearest_goal
 from phys2real.task.surroundings import Layout, TablePolygon
 
+MOST_UNCROWDED = 4
+"""More objects than this are a crowd, in which names of the usual size would cover each other."""
 _TRAIL_SECONDS = 3.0
 """Among several objects, only this much of the pusher's path is replayed, or it would cross them all."""
 _AIMED_AT_GOAL = (0.02, 0.1)

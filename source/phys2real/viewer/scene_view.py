@@ -16,7 +16,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.task.goals import Region
 from phys2real.task.surroundings import Layout
 from phys2real.viewer import appearance
-from phys2real.viewer.scene import Moment, ObjectState, Scenery
+from phys2real.viewer.scene import MOST_UNCROWDED, Moment, ObjectState, Scenery
 
 _NO_LINES = np.zeros((1, 2, 3))
 _MAP_GAP = 0.007
@@ -99,7 +99,12 @@ class _ObjectView:
             colour = appearance.object_colour(scenery, index)
             _add_markings(scene, f"{name}/rim", [appearance.rim(shapely.Polygon(obj.footprint), colour, 0.002)])
         self._label = scene.add_label(
-            f"{name}/label", self._title, position=appearance.label_point(obj), anchor="bottom-center", visible=False
+            f"{name}/label",
+            self._title,
+            position=appearance.label_point(obj),
+            font_screen_scale=1.0 if len(scenery.objects) <= MOST_UNCROWDED else 0.7,
+            anchor="bottom-center",
+            visible=False,
         )
         self._weight = scene.add_icosphere(
             f"{name}/weight", 0.004, appearance.WEIGHT, subdivisions=2, cast_shadow=False, receive_shadow=False

@@ -30,7 +30,7 @@ from phys2real.geometry.poses import to_base_frame
 from phys2real.geometry.transforms import planar_transform
 from phys2real.task.goals import Region
 from phys2real.viewer import appearance
-from phys2real.viewer.scene import Moment, ObjectState, Scenery, describe_move, moment_at
+from phys2real.viewer.scene import MOST_UNCROWDED, Moment, ObjectState, Scenery, describe_move, moment_at
 
 MOST_PANELS = 6
 LAST_SECONDS = 1.0
@@ -113,9 +113,10 @@ def _extent(panel: Panel) -> Array:
         states = moment_at(panel.scenery, panel.episode, time).objects
         for each, state in zip(panel.scenery.objects, states, strict=True):
             for place in (state.pose, state.goal):
-                if place is not None:
-                    is_region = isinstance(place, Region)
-                    corners.append(place.corners if is_region else to_base_frame(np.array(each.obj.footprint), place))
+                if isinstance(place, Region):
+                    corners.append(np.array(place.corners))
+                elif place is not None:
+                    corners.append(to_base_frame(np.array(each.obj.footprint), place))
     points = np.pad(np.vstack(corners), ((0, 0), (0, 1)))
     return np.vstack([points, np.add(points, (_ROOM_FOR_NAMES, 0.0, 0.0))])
 
@@ -232,22 +233,26 @@ def _status_lines(scenery: Scenery, moment: Moment) -> list[str]:
 def _name_objects(
     picture: Image.Image, font: ImageFont.FreeTypeFont, scenery: Scenery, moment: Moment, viewpoint: Viewpoint
 ) -> None:
-    """Write each object's name in front of it, where that hides neither it nor the pusher. The pushed one is framed."""
+    """Write each object's name in front of it, and frame the pushed one's. A crowd's names are listed at the right."""
     draw = ImageDraw.Draw(picture)
-    margin = font.size / 3
-    for index, (each, state) in enumerate(zip(scenery.objects, moment.objects, strict=True)):
-        if state.pose is None:
-            continue
-        corners = np.pad(to_base_frame(np.array(each.obj.footprint), state.pose), ((0, 0), (0, 1)))
-        centre = np.append(to_base_frame(np.array(each.obj.centroid[:2]), state.pose), 0.0)
-        pixels = viewpoint.project(np.vstack([centre, corners])) * picture.height / 2 + np.divide(picture.size, 2)
-        place = round(pixels[0, 0]), round(pixels[:, 1].max() + font.size)
-        text = printable(each.name)[:24] + " (not seen)" * (not state.is_seen)
-        left, _, right, _ = draw.textbbox(place, text, font, anchor="mm")
-        box = left - margin, place[1] - 0.65 * font.size, right + margin, place[1] + 0.65 * font.size
+    is_crowd = len(scenery.objects) > MOST_UNCROWDED
+    margin, half_height = font.size / 3, 0.65 * font.size
+
+    def write(index: int, x: float, y: float, anchor: str) -> None:
+        text = printable(scenery.objects[index].name)[:24] + " (not seen)" * (not moment.objects[index].is_seen)
+        left, _, right, _ = draw.textbbox((round(x), round(y)), text, font, anchor=anchor)
+        box = left - margin, round(y) - half_height, right + margin, round(y) + half_height
         fill = tuple(round(0.75 * part) for part in appearance.object_colour(scenery, index))
         draw.rounded_rectangle(box, margin, fill, "white" if index == moment.pushed else None, round(font.size / 10))
-        draw.text(place, text, "white", font, anchor="mm")
+        draw.text((round(x), round(y)), text, "white", font, anchor=anchor)
+
+    for index, (each, state) in enumerate(zip(scenery.objects, moment.objects, strict=True)):
+        if state.pose is not None and is_crowd:
+            write(index, picture.width - font.size, (1.2 + 1.45 * index) * font.size, "rm")
+        if state.pose is not None and (index == moment.pushed or not is_crowd):
+            points = to_base_frame(np.array([each.obj.centroid[:2], *each.obj.footprint]), state.pose)
+            pixels = (viewpoint.project(np.pad(points, ((0, 0), (0, 1)))) * picture.height + picture.size) / 2
+            write(index, pixels[0, 0], pixels[:, 1].max() + font.size, "mm")
 
 
 def _caption(picture: Image.Image, font: ImageFont.FreeTypeFont, lines: list[str], at_top: bool) -> None:
