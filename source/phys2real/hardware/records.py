@@ -179,6 +179,7 @@ class ObjectOutcome(Record):
     """Whether it ended within the success tolerance of its goal, or within its region. None if it had no goal."""
     position_error: float | None = None
     yaw_error: float | None = None
+    """None if any yaw would do, as for a round object."""
 
 
 class Arrangement(Record):

@@ -178,8 +178,7 @@ class Robot:
             name = self._name_of(obj)
             if name in wanted:
                 raise InputError(f"{name} has two goals. Give one.")
-            wanted[name] = read_goal(goal, f"The goal of {name:.80}")
-            _require_radians(name, wanted[name])
+            wanted[name] = _wrapped(name, read_goal(goal, f"The goal of {name:.80}"))
         return wanted
 
     @staticmethod
@@ -196,6 +195,11 @@ def _require_main_thread() -> None:
         raise InputError("Only the main thread can pass Ctrl-C on to the arm. Call the robot from there.")
 
 
-def _require_radians(name: str, goal: Goal) -> None:
-    if isinstance(goal, tuple) and len(goal) == 3 and abs(goal[2]) > 2 * math.tau:
-        raise InputError(f"The yaw in the goal of {name}, {goal[2]:g}, is more than two turns. Give it in radians.")
+def _wrapped(name: str, goal: Goal) -> Goal:
+    """The goal with its yaw within half a turn. One that seems to be in degrees is refused."""
+    if not isinstance(goal, tuple) or len(goal) != 3:
+        return goal
+    x, y, yaw = goal
+    if abs(yaw) > 2 * math.tau:
+        raise InputError(f"The yaw in the goal of {name}, {yaw:g}, is more than two turns. Give it in radians.")
+    return x, y, math.remainder(yaw, math.tau)
