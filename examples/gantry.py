@@ -47,7 +47,7 @@ class Gantry(Arm):
         reply = self.ask()
         x, y, z = reply["position"]
         fault = Stop("user_stop", "The gantry's stop button is pressed. Release it.") if reply["stopped"] else None
-        return ArmState(tip=(x, y, z - self.length), fault=fault)
+        return ArmState(tip=np.array([x, y, z - self.length]), fault=fault)
 
     def command(self, tip: np.ndarray, rotation: Rotation, velocity: np.ndarray) -> None:
         x, y, z = tip

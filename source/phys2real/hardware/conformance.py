@@ -45,7 +45,7 @@ class _BrokenClauseError(Phys2RealError):
     """The driver does not keep the clause that is being tried."""
 
 
-def _require(condition: bool, complaint: str) -> None:
+def _require(condition: bool | np.bool_, complaint: str) -> None:
     if not condition:
         raise _BrokenClauseError(complaint)
 
