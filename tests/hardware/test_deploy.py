@@ -291,7 +291,9 @@ def test_the_robot_side_imports_no_training_library(program):
         "hardware.deployment",
         "hardware.calibration",
         "hardware.arm_process",
+        "hardware.franka.driver",
         "hardware.simulated_cell.process",
+        "hardware.simulated_cell.fr3",
     )
     imports = "; ".join(f"import phys2real.{module}" for module in modules)
     check = "import sys; print([name for name in ('torch', 'isaaclab', 'warp', 'franky') if name in sys.modules])"

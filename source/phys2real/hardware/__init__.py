@@ -9,7 +9,7 @@ A deployment runs in two processes, so that a slow or crashed policy can never k
 
 The policy only suggests targets. `safety` limits them. `monitors`, `neighbours` and `guards` end a trial when something
 is wrong, `watchdog` does when the driver fails, and `phys2real.core.stops` lists every reason for that.
-`simulated_cell/` stands in for the arm and the tracker.
+`arm` is the protocol of a driver, and `conformance` tests one. `simulated_cell/` stands in for the arm and the tracker.
 
 To follow `phys2real.connect`, read `connection_plan`, `robot`, `arrangement`, `session` and `trial`, in that order.
 `phys2real deploy` adds `deployment_plan` and `deployment`. To follow `phys2real calibrate`, read `calibration`.
