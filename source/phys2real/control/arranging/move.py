@@ -72,10 +72,10 @@ class Move:
         is_near = length(item.centre(pose) - item.centre(self.goal)) <= distance + slack
         if is_near and (item.shape.is_round or abs(wrap(pose[2] - self.goal[2])) <= angle + slack / item.shape.radius):
             return True
-        if goal is None and not (berths and item.accepts(pose)):
+        if goal is None and not (berths and item.can_park(pose, slack)):
             return False
         footprint = item.footprint(pose) if goal is not None else item.hull(pose)
-        return all(gap_between(footprint, berth.area) >= berth.gap - slack for berth in berths)
+        return all(gap_between(footprint, berth.area) >= max(berth.gap - slack, berth.gap / 2) for berth in berths)
 
 
 class MoveProgress:

@@ -8,7 +8,6 @@ import shapely
 from scipy import ndimage
 
 from phys2real.control.arranging.tabletop import Item, Poses, Reach, Step, Tabletop, as_pose, gap_between
-from phys2real.control.routing.clearance import signed_distance_to
 from phys2real.control.routing.plan import GOAL_GAP, edge_gap
 from phys2real.control.routing.planner import Node, PoseGrid
 from phys2real.geometry.arrays import Array
@@ -27,7 +26,7 @@ PACKINGS = ((0.045, 0.015), (0.03, 0.01), (0.02, 0.004))
 """The gaps between the objects in a region, and from them to its edge [m], from the roomiest to the tightest."""
 _HUGGING = 0.25
 """What it is worth, in metres of depth into a region, to take none of the room that the later objects could use."""
-PARKING_GAP = 0.04
+PARKING_GAP = 0.03
 """A parked object leaves this much to its neighbours, and to the goals of others [m]."""
 
 
@@ -115,7 +114,7 @@ def step_into_region(
     """
     item, reach = table.items[name], table.reach(name, poses)
     grid = reach.grid
-    depth = -signed_distance_to(region.polygon, grid.centres)
+    depth = grid.depth_in(region.polygon)
     nodes = np.argwhere(np.isfinite(reach.cost) & (depth > 0)[..., None])
     if not len(nodes):
         return None
@@ -166,7 +165,7 @@ def cost_onwards(table: Tabletop, name: str, poses: Poses, goal: Goal | None) ->
     if goal is None:
         return np.zeros(1)
     if isinstance(goal, Region):
-        return 1.5 * signed_distance_to(goal.polygon, table.reach(name, poses).grid.centres).clip(min=0.0)[..., None]
+        return -1.5 * table.reach(name, poses).grid.depth_in(goal.polygon).clip(max=0.0)[..., None]
     covering = table.near(goal_area(item, goal), poses, _LEAST_GAP)
     graph = table.graph(name, {other: pose for other, pose in poses.items() if other not in covering})
     centres = item.shape.of_centroid(goal_poses(item, goal))
@@ -186,7 +185,7 @@ def parking_step(item: Item, name: str, reach: Reach, score: Array) -> tuple[Ste
     cells = score.min(axis=2)
     for cell in np.argwhere(np.isfinite(cells))[cells[np.isfinite(cells)].argsort()]:
         node: Node = (cell[0], cell[1], int(score[*cell].argmin()))
-        if item.accepts(pose := reach.pose(node)):
+        if item.can_park(pose := reach.pose(node)):
             return Step(name, "park", reach.route(node, pose), float(reach.cost[node])), float(score[node])
     return None
 

@@ -9,7 +9,7 @@ planner's grid, so a plan is known to exist before anything moves.
 import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -27,14 +27,19 @@ _MOVE_COST = 0.3
 """Lifting, landing and settling take as long as pushing this far [m]."""
 _FLIGHT_COST = 0.6
 """The lifted pusher covers a metre in the time that it takes to push this far [m]."""
-_ROUTE_GAPS = (0.04, 0.0, -0.05, -math.inf)
+_ROUTE_GAPS = (0.07, 0.035, 0.0, -0.05, -math.inf)
 """How far a parked object is tried from the ways that others would take without it [m]. Below zero, they swerve."""
-_SWERVING_COST = 2.5
+_SWERVING_COST = 1.0
+_WORTH_A_MOVE = 0.7
+"""A delay of more than this is worth avoiding by parking another object [m]."""
+_PARKINGS_RATED = 6
 _PARKINGS_COMPARED = 3
 _ORDERS_COMPARED = 3
 _PUSHER_ROOM = 0.04
 """An object that lies this near to another's route may keep the pusher from following it [m]."""
 _LEAST_RELOCATION = 0.08
+_LEAST_PARKING = 0.025
+"""An object that is this near to its best parking place is out of the way already [m]."""
 
 
 class Effort(NamedTuple):
@@ -68,11 +73,12 @@ class PlanSearch:
         self._table = table
         self._goals = goals
         self._areas = places.goal_areas(table.items, goals)
-        self._is_met = is_met
+        self._is_met = cache(is_met)
         self._slack = slack
         self._effort = effort
         self._packing = 0
         self._partings: dict[tuple[object, ...], Step | None] = {}
+        self._parking_maps: dict[tuple[object, ...], tuple[Array, Array, Array]] = {}
         self._dead_end: list[str] = []
         """The objects that were left where the search came nearest to a plan."""
 
@@ -97,7 +103,7 @@ class PlanSearch:
         item = self._table.items[name]
         if makes_room:
             nearest = self._table.near(item.hull(poses[name]), without(poses, [name]), 2 * _PUSHER_ROOM)[:1]
-            starts = [steps for _, steps in self._parkings(name, nearest, poses, _ROUTE_GAPS[:1])] if nearest else []
+            starts = [steps for _, steps in self._parkings(name, nearest, poses, _ROUTE_GAPS[:2])] if nearest else []
         else:
             starts = [steps for steps in [self._relocation(name, poses)] if steps]
         for steps in starts:
@@ -116,27 +122,79 @@ class PlanSearch:
             return None
 
         plans: list[Plan] = []
-        direct = (self._to_goal(name, poses) for name in self._in_order(pending, poses, pusher))
-        firsts = itertools.islice(filter(None, direct), _ORDERS_COMPARED)
-        has_direct = False
-        for steps in firsts:
-            has_direct = True
+
+        def play_out(steps: Plan, served: tuple[str, ...]) -> None:
             if (rest := self._complete(_after(steps, poses), self._pusher_after(steps), served)) is not None:
-                plans.append(steps + rest)
-                if self._is_tired or not _moves_a_placed_object(plans[-1]):
-                    break
+                plans.append(self._merged(steps + rest, poses))
+
+        has_direct = False
+        for steps in self._direct_moves(pending, poses, pusher):
+            has_direct = True
+            name, known = steps[-1].name, len(plans)
+            if self._is_tight(steps) and served.count(name) < 2 and (clearing := self._clearing(name, steps, poses)):
+                play_out(clearing, (*served, name))
+            if len(plans) == known:
+                play_out(steps, served)
+            if plans and (self._is_tired or not _moves_a_placed_object(plans[-1])):
+                break
         if has_direct:
             return self._cheapest(plans, pusher)
 
         for name, steps in self._unblockings([name for name in pending if served.count(name) < 2], poses):
-            if (rest := self._complete(_after(steps, poses), self._pusher_after(steps), (*served, name))) is not None:
-                plans.append(steps + rest)
-            if (
-                len(plans) >= (1 if self._is_tired else _PARKINGS_COMPARED)
-                or self._table.graphs_built > self._effort.most
-            ):
+            play_out(steps, (*served, name))
+            enough = 1 if self._is_tired else _PARKINGS_COMPARED
+            if len(plans) >= enough or self._table.graphs_built > self._effort.most:
                 break
         return self._cheapest(plans, pusher)
+
+    def _direct_moves(self, names: Sequence[str], poses: Poses, pusher: Array) -> Iterator[Plan]:
+        """Yield a few ways to take one of the objects straight to its goal. Those by a tight route come last."""
+        found = filter(None, (self._to_goal(name, poses) for name in self._in_order(names, poses, pusher)))
+        tight = []
+        for steps in itertools.islice(found, _ORDERS_COMPARED):
+            if self._is_tight(steps):
+                tight.append(steps)
+            else:
+                yield steps
+        yield from sorted(tight, key=self._pushing_cost)
+
+    def _clearing(self, name: str, direct: Plan, poses: Poses) -> Plan | None:
+        """Steps that park a neighbour before an object goes to its goal, if that beats the `direct` ones; or None."""
+        if (alone := self._to_goal(name, {name: poses[name]})) is None:
+            return None
+        movable = {other: pose for other, pose in without(poses, [name]).items() if self._can_be_moved(other, pose)}
+        crossed = self._table.near(self._table.items[name].sweep(alone[-1].route), movable, parting.PARTED)
+        costs = {other: self._pushing_cost(self._to_goal(name, without(poses, [other])) or direct) for other in crossed}
+        blocker = min(costs, key=costs.__getitem__, default=None)
+        if blocker is None or costs[blocker] > self._pushing_cost(direct) - _WORTH_A_MOVE:
+            return None
+        options = [(score, name, steps) for score, steps in self._parkings(name, [blocker], poses)]
+        for _, steps in self._with_onward_moves(options, poses)[:1]:
+            # A neighbour that has yet to move has a way to go in any case, but one that was placed must go back too.
+            parkings = 1 if blocker in self._pending(poses) else 2
+            if parkings * self._pushing_cost(steps[:-1]) + self._pushing_cost(steps[-1:]) < self._pushing_cost(direct):
+                return steps
+        return None
+
+    def _merged(self, plan: Plan, poses: Poses) -> Plan:
+        """The plan from these poses, with one step wherever an object would be put down only to be parked at once."""
+        for index, (first, second) in enumerate(itertools.pairwise(plan)):
+            if first.name == second.name and first.purpose != "part" and second.purpose == "park":
+                reach = self._table.reach(first.name, _after(plan[:index], poses))
+                if (step := places.step_to_aim(reach, first.name, [second.end])) is not None:
+                    return self._merged([*plan[:index], step._replace(purpose="park"), *plan[index + 2 :]], poses)
+        return plan
+
+    def _is_tight(self, steps: Plan) -> bool:
+        return any(self._table.items[step.name].delay(step) > _WORTH_A_MOVE for step in steps)
+
+    def _pushing_cost(self, steps: Plan) -> float:
+        """The time that the steps take apart from the flights, in metres of pushing in the open."""
+        items = [self._table.items[step.name] for step in steps]
+        return sum(
+            _MOVE_COST + item.route_length(step.route) + item.delay(step)
+            for item, step in zip(items, steps, strict=True)
+        )
 
     @property
     def _is_tired(self) -> bool:
@@ -213,12 +271,20 @@ class PlanSearch:
                 options += [(score, name, steps) for score, steps in self._parkings(name, blockers[name], poses)]
                 if options and self._is_tired:
                     break
-            for _, name, steps in sorted(options, key=lambda option: option[0]):
-                if (onwards := self._to_goal(name, _after(steps, poses))) is not None:
-                    yield name, steps + onwards
+            options.sort(key=lambda option: option[0])
+            for batch in itertools.batched(options, 1 if self._is_tired else _PARKINGS_RATED):
+                yield from self._with_onward_moves(batch, poses)
         for name in names:
             if parting.touched(self._table, name, poses) and (step := self._parting(name, poses, may_carry=True)):
                 yield name, [step]
+
+    def _with_onward_moves(self, options: Sequence[tuple[float, str, Plan]], poses: Poses) -> list[tuple[str, Plan]]:
+        """Add to each scored parking the move of the object that gains by it, and sort them with that move's delay."""
+        rated = []
+        for score, name, steps in options:
+            if (onwards := self._to_goal(name, _after(steps, poses))) is not None:
+                rated.append((score + self._table.items[name].delay(onwards[-1]), name, steps + onwards))
+        return [(name, steps) for _, name, steps in sorted(rated, key=lambda option: option[0])]
 
     def _blockers(self, name: str, poses: Poses) -> list[str]:
         """A few objects without which this one could reach its goal. It raises `StuckError` if none would do."""
@@ -270,7 +336,7 @@ class PlanSearch:
         ends = shapely.union_all([items[step.name].hull(step.end) for step in later])
         found: dict[tuple[Pose, ...], tuple[float, Plan]] = {}
         for spares_all_goals, route_gap in itertools.product((True, False), route_gaps):
-            if found and (not spares_all_goals or route_gap == -math.inf):
+            if found and not spares_all_goals:
                 break
             steps: Plan = []
             score = 0.0
@@ -281,11 +347,14 @@ class PlanSearch:
                 tries = (self._park(each, now, afterwards, ways, route_gap, ends, spares_all_goals) for each in waiting)
                 if (parked := next(filter(None, tries), None)) is None:
                     break
-                steps += parked[0]
-                score += parked[1]
-                waiting.remove(steps[-1].name)
+                last = parked[0][-1]
+                waiting.remove(last.name)
+                if len(parked[0]) > 1 or items[last.name].apart(now[last.name], last.end) > _LEAST_PARKING:
+                    steps += parked[0]
+                    score += parked[1]
             else:
-                found.setdefault(tuple(step.end for step in steps), (score, steps))
+                if steps:
+                    found.setdefault(tuple(step.end for step in steps), (score, steps))
         return list(found.values())
 
     def _moves_without(self, name: str, blockers: Sequence[str], poses: Poses) -> Plan | None:
@@ -330,9 +399,14 @@ class PlanSearch:
         poses = _after(steps, poses)
         item, reach = self._table.items[name], self._table.reach(name, poses)
         spared = ends.union(self._goals_of_others(name, poses, with_regions=True)) if spares_all_goals else ends
-        room = np.minimum(reach.graph.obstacle_gaps, places.gaps_to(reach.grid, spared))
-        from_ways = places.gaps_to(reach.grid, ways)
-        onwards = places.cost_onwards(self._table, name, {**afterwards, name: poses[name]}, self._goals.get(name))
+        key = (name, spared, ways, *poses.items(), *afterwards.items())
+        if key not in self._parking_maps:
+            self._parking_maps[key] = (
+                np.minimum(reach.graph.obstacle_gaps, places.gaps_to(reach.grid, spared)),
+                places.gaps_to(reach.grid, ways),
+                places.cost_onwards(self._table, name, {**afterwards, name: poses[name]}, self._goals.get(name)),
+            )
+        room, from_ways, onwards = self._parking_maps[key]
         least_room = places.PARKING_GAP if spares_all_goals else parting.PARTED
         score = np.where((room >= least_room) & (from_ways >= route_gap), np.minimum(onwards, 10.0), np.inf)
         if (found := places.parking_step(item, name, reach, score)) is None:
@@ -363,7 +437,7 @@ class PlanSearch:
         def cost(plan: Plan) -> float:
             starts = [self._table.items[step.name].centre(step.route[0]) for step in plan]
             ends = [pusher, *(self._pusher_after([step]) for step in plan[:-1])]
-            return sum(step.cost + _MOVE_COST for step in plan) + _FLIGHT_COST * sum(map(math.dist, ends, starts))
+            return self._pushing_cost(plan) + _FLIGHT_COST * sum(map(math.dist, ends, starts))
 
         return min(plans, key=cost, default=None)
 
@@ -387,10 +461,10 @@ class PlanSearch:
         )
 
 
-def _after(steps: Sequence[Step], poses: Poses) -> Poses:
-    return reduce(lambda before, step: step.applied_to(before), steps, poses)
-
-
 def _moves_a_placed_object(plan: Plan) -> bool:
     placed = [step.name for step in plan if step.purpose == "goal"]
     return len(set(placed)) < len(placed)
+
+
+def _after(steps: Sequence[Step], poses: Poses) -> Poses:
+    return reduce(lambda before, step: step.applied_to(before), steps, poses)

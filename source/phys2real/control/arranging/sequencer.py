@@ -5,6 +5,7 @@ import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,16 @@ from phys2real.control.arranging import parting, places
 from phys2real.control.arranging.landing import choose_landing
 from phys2real.control.arranging.move import Berth, Finish, Move
 from phys2real.control.arranging.search import Effort, Plan, PlanSearch
-from phys2real.control.arranging.tabletop import Item, Poses, Step, StuckError, Tabletop, as_pose, gap_between
+from phys2real.control.arranging.tabletop import (
+    Item,
+    Poses,
+    Step,
+    StuckError,
+    Tabletop,
+    as_pose,
+    gap_between,
+    with_parking_margin,
+)
 from phys2real.control.controller import MAX_OBJECT_DISTANCE, Controller
 from phys2real.control.registry import default_method, find_method
 from phys2real.control.routing.navigator import RouteFollower
@@ -32,6 +42,7 @@ from phys2real.runs.run import ConfiguredRun
 from phys2real.task.goals import Goal, Region, is_goal_met, read_goal
 from phys2real.task.objects import ALLOWED_OVERLAP
 from phys2real.task.surroundings import MAX_OBSTACLES, Layout, read_obstacles, read_table
+from phys2real.task.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -39,14 +50,16 @@ ARRIVING_SHARE = 0.75
 """A move to a goal ends within this share of the tolerance, which leaves the rest for the tracker's noise."""
 STAYING_SHARE = 0.92
 """An object is moved again if it is found beyond this share."""
-_SEARCHES = ((2, Effort(improving=36, most=150)), (1, Effort(improving=0, most=24)))
+_SEARCHES = ((2, Effort(improving=44, most=150)), (1, Effort(improving=0, most=24)))
 """The coarseness and the effort of each search. The fine one is for passages that the coarse grid misses."""
 MOST_TRIES = 8
 """An object is stuck once this many of its moves have failed."""
 _MOVES_FOR_EACH_OBJECT = 12
 _OFF_PLAN = 0.02
 """The plan is made anew if an object is found this far from where it was left [m]."""
-_WIDEST_BERTH = 0.035
+LIFTING_REACH = 0.305
+"""A Franka cannot lift its pusher nearer to its base than this, less 5 mm for the servo's errors [m]."""
+_WIDEST_BERTH = 0.055
 _BERTH_SLACK = 0.008
 """A move may end this much nearer to the later routes than was planned [m]."""
 
@@ -76,10 +89,10 @@ class Sequencer:
         first = next(iter(runs.values()))
         self.method = default_method(first) if method is None else method
         self.tolerance = first.settings.tolerances.tight if tolerance is None else _read_tolerance(tolerance)
-        self.runs = dict(runs)
+        self.runs = {name: _with_room_to_lift(run) for name, run in runs.items()}
         self._require_known(priors or {}, "prior")
         self.controllers = {
-            name: self._new_controller(name, run, (priors or {}).get(name)) for name, run in runs.items()
+            name: self._new_controller(name, run, (priors or {}).get(name)) for name, run in self.runs.items()
         }
         self._goals: dict[str, Goal] | None = None
         self._homes: dict[str, Pose | None] = {}
@@ -124,6 +137,7 @@ class Sequencer:
         if prior is None and name in self.controllers:
             known = _next_prior(self.controllers[name])
             prior = known if shapely.Polygon(run.obj.footprint).envelope.contains(shapely.Point(known.mean)) else None
+        run = _with_room_to_lift(run)
         self.controllers[name] = self._new_controller(name, run, prior)
         self.runs[name] = run
 
@@ -223,7 +237,7 @@ class Sequencer:
         if move.purpose == "goal":
             is_done = self._is_met(name, now[name])
         else:
-            is_done = move.is_reached(tracked[name], _BERTH_SLACK)
+            is_done = move.is_reached(tracked[name], _OFF_PLAN if move.purpose == "park" else _BERTH_SLACK)
         if is_done:
             self._plan = [] if is_disturbed else self._plan[1:]
         elif is_disturbed or move.purpose == "part":
@@ -330,7 +344,7 @@ class Sequencer:
         finish, tolerance = self._finish(table, step, now, goal)
         speed = item.run.longest_step / controller.period
         lap = item.shape.hull.length + 0.3
-        way = float(item.apart(item.shape.of_origin(route[1:]), item.shape.of_origin(route[:-1])).sum())
+        way = item.route_length(item.shape.of_origin(route))
         patience = lap / speed * (1 if self._failures[name] == 0 else 2)
         seconds = (4 * way + 4 * lap) / speed
         return Move(name, aim, step.purpose, controller, landing, step.may_touch, tolerance, seconds, patience, finish)
@@ -400,6 +414,7 @@ class Sequencer:
         """The plan chooses the yaw of each move, since the later routes depend on it."""
         if prior is None and find_method(self.method).prior != "truth":
             prior = shape_prior(run.obj)
+        run = with_parking_margin(run)
         try:
             return Controller(
                 run.with_goal_yaw("unless_round" if run.settings.goal_yaw == "free" else None), prior, self.method
@@ -419,6 +434,13 @@ class Sequencer:
                     f"There is a {what} for {name!r:.80}, but no object of that name. "
                     f"The objects are: {', '.join(self.runs)}."
                 )
+
+
+def _with_room_to_lift(run: ConfiguredRun) -> ConfiguredRun:
+    """The pusher lifts wherever a push ends, so it keeps out of the part of a Franka's ring where it could not."""
+    if not Workspace().inner <= run.workspace.inner < LIFTING_REACH:
+        return run
+    return replace(run, cell_workspace=run.workspace.model_copy(update={"inner": LIFTING_REACH}))
 
 
 def _next_prior(controller: Controller) -> Belief:

@@ -3,6 +3,7 @@
 Poses are those of an object's origin in the robot's base frame [m, rad], unless they are called a centroid's.
 """
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -27,7 +28,13 @@ from phys2real.task.surroundings import HEIGHT_MARGIN, Obstacle
 type Poses = Mapping[str, Pose]
 type Purpose = Literal["goal", "park", "part"]
 
+PARKING_MARGIN = 0.04
+"""The `goal_margin` of the moves themselves, since a small object may be parked outside the task's goal area [m]."""
+_PUSHER_LANE = 0.03
+"""There, the whole object stays this much more than the pusher's radius inside the workspace [m]."""
 _OBSTACLE_CORNERS = 32
+_TIGHT_COST = 0.2
+"""The delay of a tight route grows in step with its extra price up to about this, and then as its square root [m]."""
 
 
 class StuckError(InputError):
@@ -42,6 +49,11 @@ def as_pose(values: ArrayLike) -> Pose:
     """Return three numbers as a `Pose`."""
     x, y, yaw = np.asarray(values, float).tolist()
     return x, y, yaw
+
+
+def with_parking_margin(run: ConfiguredRun) -> ConfiguredRun:
+    """Return the run with which a `Controller` also accepts a parking place as its goal."""
+    return run.with_settings(goal_margin=min(run.settings.goal_margin, PARKING_MARGIN))
 
 
 @dataclass(frozen=True)
@@ -80,10 +92,36 @@ class Item:
         centres = (self.shape.of_centroid(np.asarray(each, float)) for each in (pose, other))
         return separation(*centres, 0.0 if self.shape.is_round else self.shape.lever)
 
+    def route_length(self, route: Array) -> float:
+        """Return how far the object moves along a route (k, 3), counting its turns [m]."""
+        return float(self.apart(route[1:], route[:-1]).sum())
+
+    def delay(self, step: "Step") -> float:
+        """Return the time that a step loses in tight places, as the distance that is pushed in the open meanwhile [m].
+
+        The planner's prices are steep, to keep routes away from hazards. The time that is lost grows more slowly.
+        """
+        extra = max(step.cost - self.route_length(step.route), 0.0)
+        return _TIGHT_COST * (math.sqrt(1 + 2 * extra / _TIGHT_COST) - 1)
+
     def accepts(self, pose: Pose | Array) -> bool:
         """Whether the pusher could get around the object at `pose`, which `Controller` requires of a goal."""
-        x, y = self.centre(pose) if self.run.has_bare_outline else pose[:2]
-        return self.run.settings.accepts_goal(x, y)
+        return self.run.settings.accepts_goal(*self._checked_point(pose))
+
+    def can_park(self, pose: Pose | Array, slack: float = 0.0) -> bool:
+        """Whether the object may be left at `pose`, with room for the pusher less `slack` [m] to come back to it."""
+        if self.accepts(pose):
+            return True
+        if not (self._parking_area.buffer(slack) if slack else self._parking_area).contains(self.hull(pose)):
+            return False
+        return with_parking_margin(self.run).settings.accepts_goal(*self._checked_point(pose))
+
+    @cached_property
+    def _parking_area(self) -> shapely.Geometry:
+        return self.run.workspace.region.buffer(-self.run.settings.pusher.radius - _PUSHER_LANE)
+
+    def _checked_point(self, pose: Pose | Array) -> Array:
+        return self.centre(pose) if self.run.has_bare_outline else np.array(pose[:2])
 
     def obstacle(self, pose: Pose) -> Obstacle:
         """Return the object at `pose` as an obstacle to the others."""

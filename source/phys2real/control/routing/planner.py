@@ -58,7 +58,7 @@ class PoseGrid:
     def __init__(self, clearance: ClearanceMap) -> None:
         self.clearance = clearance
         yaws = YAWS // clearance.coarseness
-        self._origin = np.array([*(clearance.corner + clearance.border * clearance.pixel), 0.0])
+        self._origin = np.array([*clearance.workspace.region.bounds[:2], 0.0])
         self.spacing = np.array([PIXELS_IN_CELL * clearance.pixel] * 2 + [math.tau / yaws])
         cells = (np.array(clearance.millimetres.shape) - 2 * clearance.border - 1) // PIXELS_IN_CELL + 1
         self.shape: Node = (*cells.tolist(), yaws)
@@ -72,6 +72,10 @@ class PoseGrid:
     def centres(self) -> Array:
         """(x, y, 2): the position of each cell."""
         return self._origin[:2] + self.spacing[:2] * np.moveaxis(np.indices(self.shape[:2]), 0, -1)
+
+    def depth_in(self, area: shapely.Geometry) -> Array:
+        """Return how far inside an area each cell (x, y) lies [m]. It is negative outside."""
+        return _depth_in(area, self.centres.tobytes()).reshape(self.shape[:2])
 
     def node(self, pose: Array) -> Node:
         """Return the node that is nearest to a pose (3,)."""
@@ -132,6 +136,12 @@ class PoseGrid:
         return self.least_at(millimetres, rotate(points, self.yaws[:, None])) / 1000
 
 
+@lru_cache(maxsize=16)
+def _depth_in(area: shapely.Geometry, centres: bytes) -> Array:
+    """It is cached, since the grids of one workspace share their cells."""
+    return -signed_distance_to(area, np.frombuffer(centres).reshape(-1, 2))
+
+
 class Search(NamedTuple):
     """The cheapest routes between some nodes, the sources, and every node (x, y, yaw) of a grid."""
 
@@ -177,7 +187,7 @@ class MoveGraph:
             # Where there is room, all of the object stays on the table, in case the belief is wrong.
             wished_gap = np.minimum(gap, grid.gaps(clearance.edge_millimetres, clearance.rim) + ROUTE_GAP)
             gap = np.minimum(gap, grid.gaps(clearance.edge_millimetres, clearance.com_rim))
-        inside = -signed_distance_to(clearance.workspace.region, grid.centres)[..., None]
+        inside = grid.depth_in(clearance.workspace.region)[..., None]
         cramped = (clearance.radius + 2 * clearance.pusher_radius + 0.01 - inside).clip(min=0.0) / COMFORTABLE_GAP
         nearness = np.square(COMFORTABLE_GAP / np.minimum(gap, wished_gap).clip(min=ROUTE_GAP))
         # The guard slows a push down in a tight place, so a long way round is worth taking.
