@@ -11,6 +11,7 @@ from phys2real.geometry.poses import motion_between, moved, to_base_frame
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
 from phys2real.objects.model import load_object
+from phys2real.objects.outline import is_round
 from phys2real.perception.depth.client import WantedObject
 from phys2real.perception.depth.pipeline import STILL_FRAMES, DepthPipeline
 from phys2real.perception.depth.surface import SurfaceModel, require_mesh
@@ -75,6 +76,25 @@ def test_the_space_that_a_tall_object_hides_counts_as_solid(thing, look):
     assert shapely.minimum_bounding_radius(surface.envelope) > (0.135 + shadow) / 2
     assert surface.is_round
     assert shapely.minimum_bounding_radius(surface.footprint) < 0.135 / 2 + 0.03
+
+
+@pytest.mark.parametrize("rim", [(0.075, 0.02), (0.075, 0.06)], ids=["plate", "bowl"])
+def test_a_dish_has_a_round_outline_so_that_no_goal_asks_for_its_yaw(look, rim):
+    dish = trimesh.creation.revolve(
+        [(0, 0), (0.04, 0), rim, (rim[0] - 0.003, rim[1] + 0.002), (0.038, 0.004), (0, 0.004)]
+    )
+    sighting = look(Placed(RenderedBody(dish, (0.7, 0.4, 0.2)), planar_transform((0.45, -0.1, 0), 0.0))).look()["it"]
+    assert is_round(sighting.shape.outline)
+    radii = np.linalg.norm(to_base_frame(sighting.shape.outline, sighting.pose) - (0.45, -0.1), axis=1)
+    assert radii == pytest.approx(rim[0], abs=0.006)
+
+
+def test_the_unseen_back_of_a_dome_is_within_its_outline(look):
+    corners = trimesh.creation.icosphere(3).vertices * (0.03, 0.055, 0.035)
+    dome = RenderedBody(trimesh.convex.convex_hull(corners.clip(min=(-1, -1, 0))), (0.7, 0.4, 0.2))
+    sighting = look(Placed(dome, planar_transform((0.55, 0.12, 0), 0.0))).look()["it"]
+    back = to_base_frame(sighting.shape.outline, sighting.pose)[:, 0].min()
+    assert back == pytest.approx(0.55 - 0.03, abs=0.008)
 
 
 def test_of_several_things_the_one_pointed_at_is_taken(thing, look):

@@ -3,7 +3,7 @@
 The first view gives an oriented point cloud and an outline, in a frame with +y along the object's long axis. As pushing
 turns the object, each new side is added, and points that the camera sees through are removed. Space that the object
 occludes, or that something in front of it does, counts as possibly part of it. That space is carved away as the camera
-sees it to be empty, and never grows back.
+sees it to be empty, and never grows back. The outline of a round object, or of a dome, is completed by symmetry.
 """
 
 import math
@@ -59,9 +59,12 @@ _BESIDE = np.ones((11, 21), np.uint8)
 """Two things adjoin in the image across this many rows and columns, which allows for the stereo shadow."""
 LEAST_ROUND_SHARE = 0.6
 """An object is completed as round if this fraction of its walls faces one vertical axis."""
+ROUND_WITHIN = 0.007
+"""The outline of such an object is a circle unless a part, such as a handle, stands out by more than this [m]."""
 _ROUND_SINE = 0.2
 _LEAST_ROUND_SECTORS = 9
 _STEEPEST_TOP = 0.93
+_FEWEST_IN_PROFILE = 6
 _EDGE_PIXELS = 2
 _NEIGHBOURS = 24
 _GRAZING = 0.2
@@ -77,9 +80,15 @@ class ShapeLearner:
     def __init__(self, view: DepthView, cluster: Cluster) -> None:
         points, normals = _with_rim(view, *_surface_points(cluster.points, view.camera))
         tops = _tops_without_depth(view, cluster.mask)
-        hollows = np.concatenate([hollows_of(view, cluster.mask), tops * (1.0, 1.0, 0.0)])
-        hollows = np.concatenate([hollows, _round_completion(view, points, normals)])
+        disc = _round_completion(view, points, normals)
+        hollows = np.concatenate(
+            [hollows_of(view, cluster.mask), disc if len(disc) else _rounded_back(view, cluster.mask)]
+        )
         outline = outline_of(np.concatenate([points, hollows]))
+        circle = _circle_like(outline) if len(disc) else None
+        if circle is None:
+            hollows = np.concatenate([hollows, tops * (1.0, 1.0, 0.0)])
+            outline = outline_of(np.concatenate([points, hollows]))
         hidden = _hidden_space(
             view, cluster.mask, np.concatenate([cluster.points, points, tops]), shapely.Polygon(outline)
         )
@@ -93,7 +102,9 @@ class ShapeLearner:
         camera = trimesh.transform_points(view.camera[None], to_object)[0]
         normals = normals @ to_object[:3, :3].T
         self._hollows = trimesh.transform_points(hollows, to_object)
-        outline = outline_of(np.concatenate([points, self._hollows]))
+        self._circle = None if circle is None else shapely.Polygon(to_object_frame(circle, self.first_pose[:3]))
+        """The outline of a round object, in its own frame."""
+        outline = self._outline(points)
         self._hidden = to_object_frame(hidden, self.first_pose[:3])
         """(n, 2): the points of the table, in the object's frame, over which more of the object may be."""
         self.surface = self._model(points, normals, outline)
@@ -148,7 +159,15 @@ class ShapeLearner:
         _, pixel, is_in_view, _ = view.project(surface.placed(self._hollows, pose))
         self._hollows = self._hollows[~(is_in_view & (view.overshoot[pixel] > (self._hollows[:, 2] > 0)))]
         self._hidden = self._hidden[~_is_bare(view, to_base_frame(self._hidden, pose[:3]))]
-        self.surface = self._model(points, normals, outline_of(np.concatenate([points, self._hollows])))
+        self.surface = self._model(points, normals, self._outline(points))
+
+    def _outline(self, points: Array) -> tuple[Point, ...]:
+        """The outline of the surface's points (n, 3). A round object's is a circle, so no goal asks for its yaw."""
+        outline = outline_of(np.concatenate([points, self._hollows]))
+        circle, seen = self._circle, shapely.Polygon(outline)
+        if circle is not None and circle.buffer(ROUND_WITHIN).covers(seen) and seen.area > 0.8 * circle.area:
+            return tuple(circle.exterior.coords[:-1])
+        return outline
 
     def _model(self, points: Array, normals: Array, outline: tuple[Point, ...]) -> SurfaceModel:
         self._hidden = _adjoining(self._hidden, np.array(outline))
@@ -245,12 +264,12 @@ def _round_completion(view: DepthView, points: Array, normals: Array) -> Array:
         radii = np.linalg.norm(places - axis, axis=1).clip(min=SPACING)
         sines = dot(tangents, places - axis) / radii
         weights = 1 / (1 + (sines / _ROUND_SINE) ** 2)
-    is_round = np.abs(sines) < _ROUND_SINE
-    if is_round.mean() < LEAST_ROUND_SHARE:
+    is_radial = np.abs(sines) < _ROUND_SINE
+    if is_radial.mean() < LEAST_ROUND_SHARE:
         return np.empty((0, 3))
     # A handle's end may face away from the axis too, but the wall lies at one radius in many directions.
-    bearings = np.arctan2(*(places - axis)[is_round].T) // math.radians(10)
-    widest = [np.flatnonzero(is_round)[bearings == each] for each in np.unique(bearings)]
+    bearings = np.arctan2(*(places - axis)[is_radial].T) // math.radians(10)
+    widest = [np.flatnonzero(is_radial)[bearings == each] for each in np.unique(bearings)]
     rim = np.array([each[radii[each].argmax()] for each in widest])
     radius = np.quantile(radii[rim], 0.7)
     rim = rim[np.abs(radii[rim] - radius) < KNOWN_WITHIN]
@@ -262,6 +281,45 @@ def _round_completion(view: DepthView, points: Array, normals: Array) -> Array:
     disc = np.pad(disc, ((0, 0), (0, 1)), constant_values=np.median(points[is_wall][rim, 2]))
     _, pixel, _, _ = view.project(disc[: len(circle)])
     return disc if np.mean(view.overshoot[pixel] > 1) < 0.05 else np.empty((0, 3))
+
+
+def _circle_like(outline: tuple[Point, ...]) -> Array | None:
+    """The corners (k, 2) of the circle with an outline's area, anticlockwise; None if they are not alike."""
+    polygon = shapely.Polygon(outline)
+    circle = polygon.centroid.buffer(math.sqrt(polygon.area / math.pi), quad_segs=8)
+    return shapely.get_coordinates(circle)[:0:-1] if polygon.hausdorff_distance(circle) < ROUND_WITHIN else None
+
+
+def _rounded_back(view: DepthView, mask: Mask) -> Array:
+    """Points (n, 3) of the table under the back of a dome, such as a mouse, which is taken to mirror its front.
+
+    The camera sees a dome only up to about its crest. Each column of pixels gives one profile of heights over ranges.
+    """
+    profiles = [
+        view.points[mask[:, column], column] for column in np.flatnonzero(mask.sum(axis=0) >= _FEWEST_IN_PROFILE)
+    ]
+    lengths = np.array([_length_behind_crest(points[::-1], view.camera) for points in profiles])
+    backs = [np.empty((0, 3))]
+    if 2 * np.count_nonzero(lengths) > len(lengths):
+        lengths = ndimage.median_filter(lengths, 9).clip(max=np.median(lengths[lengths > 0]))
+        for points, length in zip(profiles, lengths, strict=True):
+            away = trimesh.unitize((points[0] - view.camera) * (1, 1, 0))
+            backs.append(points[0] * (1, 1, 0) + np.outer(np.arange(0, length, SPACING), away))
+    places = np.concatenate(backs)
+    return places[view.overshoot[view.project(places).pixel] == 0]
+
+
+def _length_behind_crest(profile: Array, camera: Array) -> float:
+    """How far a profile (n, 3), from front to back, goes on unseen if it is a dome's [m]; otherwise 0."""
+    ranges = np.linalg.norm(profile[:, :2] - camera[:2], axis=1)
+    top = profile[:, 2].max()
+    heights = profile[:, 2] / top
+    front, crest = ranges.min(), ranges[np.argmax(heights > 0.9)]
+    rise = crest - front
+    low, middle, high = (heights[ranges <= front + share * rise].max() for share in (0.25, 0.5, 0.75))
+    # An ellipse reaches 0.5, 0.7 and 0.8 of its height there. A ramp is lower, and a step does not keep rising.
+    is_dome = rise > 2 * SPACING and heights[-1] > 0.9 and middle > 0.6 and high > max(0.75, low + 0.04)
+    return float(min(max(crest + 1.5 * rise - ranges.max(), 0.0) + rise, top)) if is_dome else 0.0
 
 
 def _tops_without_depth(view: DepthView, mask: Mask) -> Array:
