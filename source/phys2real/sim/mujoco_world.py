@@ -44,6 +44,8 @@ SLEEP_SPEED = 0.001
 """Among several objects, one that stays slower than this for ten timesteps sleeps until something touches it [m/s].
 
 A sleeping object costs no time. Scans tremble on their colliders at more than a tenth of this speed."""
+_CREEP = np.array([0.004] * 3 + [0.03] * 4)
+"""An untouched object is at rest if its position [m/s] and its quaternion [1/s] change by less than this."""
 _STILL = 2e-6
 """Physics is skipped while no coordinate of the bodies or of the path changes by more than this in a step [m, rad]."""
 _BELOW_TABLE = 0.005
@@ -300,11 +302,26 @@ class _Simulation:
         touched[first, second] = touched[second, first] = True
 
         self._is_still = np.ptp(positions, axis=0).max() < _STILL
+        if len(self._corners) > 1:
+            self._stop_creeping(positions, touched)
         sample, losses = self._find_losses(positions)
         if losses:
             positions[sample:] = data.qpos[:] = positions[sample]
             self._is_lost = True
         return positions[1:], touched, losses
+
+    def _stop_creeping(self, positions: Array, touched: np.ndarray) -> None:
+        """Put to sleep each object that only trembles, given the `qpos` and the contacts of a step.
+
+        MuJoCo finds at most three contacts between a hull and the table. If the centre of mass is not between them, the
+        object rocks from one set to another for ever, and walks a millimetre a second.
+        """
+        seconds = (len(positions) - 1) * self._substeps * self._model.opt.timestep
+        is_slow = (np.ptp(_free_joints(positions), axis=0) < _CREEP * seconds).all(axis=1)
+        is_awake = self._data.tree_asleep[1:] < 0  # the first tree is the pusher
+        is_creeping = is_awake & is_slow & ~touched[: len(self._corners), :_TABLE].any(axis=1)
+        self._data.qvel[3:].reshape(-1, 6)[is_creeping] = 0.0
+        self._data.tree_asleep[1:][is_creeping] = -1  # it has been slow for long enough, and sleeps at the next step
 
     def _find_losses(self, positions: Array) -> tuple[int, Mapping[str, np.ndarray]]:
         """The first index among `qpos` (k, 3 + 7 m) at which planar poses lost their meaning, and which, by cause."""
