@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import shapely
 from numpy.typing import ArrayLike
 
 from phys2real.control.arranging.move import Move, MoveProgress
@@ -42,6 +43,7 @@ TOLERANCE = (0.02, 0.1)
 _DISTURBED = 0.01
 """A move is planned again if an object that it avoids has shifted this far [m]."""
 _LANDED_WITHIN = 0.025
+_GRAZE = 0.002
 _SURE_AFTER = 10
 """This many readings settle whether an object is at its goal, however near to the limit it lies."""
 _HIGHEST = 1.5
@@ -201,6 +203,8 @@ class Arranger:
         """The object that the pusher has been told to leave since the last step."""
         self._rest: Array | None = None
         self._has_moved = False
+        self._was_interrupted = False
+        """Whether the last move was ended because another object shifted."""
 
     def _read_pusher(self, given: Sequence[float] | Array) -> Array:
         x, y, z = finite_numbers(given, "pusher_xyz", "x", "y", "z")
@@ -230,10 +234,10 @@ class Arranger:
     def _target(self, poses: Poses, pusher: Array, between: Mapping[str, ArrayLike]) -> Array:
         move = self.move
         if move is not None and self._is_disturbed(move):
-            was_pushing = self._push is not None
-            self._next_move(pusher, was_interrupted=True)
-            if was_pushing and self.move is not None and self.move.name == move.name:
-                self._push = MoveProgress(self.move)
+            if self._push is not None:
+                return self._release(move, pusher, is_interrupted=True)
+            self._was_interrupted = True
+            self._next_move(pusher)
         elif move is not None and self._push is not None and self._push.is_over(poses[move.name]):
             return self._release(move, pusher)
         elif move is None:
@@ -253,10 +257,21 @@ class Arranger:
             x, y = move.controller.step(poses[move.name], pusher[:2], between.get(move.name))
         except NoRouteError:
             return self._release(move, pusher)
+        if move.may_touch and self._meets_neighbour(move, pusher[:2], np.array([x, y])):
+            return self._release(move, pusher)
         change = np.array([x, y, self._run.tip_clearance]) - pusher
         return pusher + limit_length(change, self._run.settings.max_step)
 
-    def _next_move(self, pusher: Array, was_interrupted: bool = False) -> None:
+    def _meets_neighbour(self, move: Move, pusher: Array, target: Array) -> bool:
+        """Whether the pusher would run into a neighbour, which a parting move's controller knows only in part."""
+        way, radius = shapely.LineString([pusher, target]), self._run.settings.pusher.radius
+        neighbours = [shapely.Polygon(self._body(name).polygon) for name in move.may_touch]
+        return any(
+            way.distance(each) < min(radius, each.distance(shapely.Point(pusher))) - _GRAZE for each in neighbours
+        )
+
+    def _next_move(self, pusher: Array) -> None:
+        was_interrupted, self._was_interrupted = self._was_interrupted, False
         self.move = self._push = None
         self.is_done = False
         self._planned_among = self._at_rest
@@ -284,7 +299,8 @@ class Arranger:
     def _fly(self, move: Move, pusher: Array) -> Array:
         airspace = self._airspace(move.name)
         if not airspace.is_clear(move.landing) and self._planned_among != self._at_rest:
-            self._next_move(pusher, was_interrupted=True)
+            self._was_interrupted = True
+            self._next_move(pusher)
             return self._wait(pusher) if self.move is None else self._fly(self.move, pusher)
         target = airspace.towards(pusher, move.landing)
         if target is None:
@@ -293,7 +309,8 @@ class Arranger:
             )
         return target
 
-    def _release(self, move: Move, pusher: Array) -> Array:
+    def _release(self, move: Move, pusher: Array, is_interrupted: bool = False) -> Array:
+        self._was_interrupted = is_interrupted
         self.move = self._push = None
         self._released = move.name
         return self._airspace(move.name).release(pusher)
@@ -316,12 +333,14 @@ class Arranger:
         errors = np.vstack([np.diag([position, position, yaw]), -np.diag([position, position, yaw])])
         return all(self.sequencer.is_met(name, resting.mean + error) for error in errors)
 
+    def _body(self, name: str) -> Obstacle:
+        """An object where it rests, as a prism."""
+        run = self.sequencer.runs[name]
+        pose = without_offset(np.array(self._resting[name].mean), run.settings.twin.correction)
+        corners = tuple(map(tuple, to_base_frame(np.array(run.obj.footprint), pose).tolist()))
+        return Obstacle.model_construct(polygon=corners, height=run.obj.height)
+
     def _airspace(self, pushed: str | None) -> Airspace:
-        bodies = {}
-        for name, tracked in self._at_rest.items():
-            run = self.sequencer.runs[name]
-            pose = without_offset(np.array(tracked), run.settings.twin.correction)
-            corners = tuple(map(tuple, to_base_frame(np.array(run.obj.footprint), pose).tolist()))
-            bodies[name] = Obstacle.model_construct(polygon=corners, height=run.obj.height)
+        bodies = {name: self._body(name) for name in self._resting}
         everything = [*self._run.surroundings.obstacles, *bodies.values()]
         return Airspace(self._run, everything, None if pushed is None else bodies[pushed])

@@ -21,8 +21,10 @@ from phys2real.task.surroundings import Obstacle, largest_piece
 
 TOUCHING = 0.01
 """An object that is nearer than this to another is parted from it before it goes anywhere [m]."""
+FREED = 0.018
+"""A parting move is over at this gap, which is enough for a route to start from [m]."""
 PARTED = 0.025
-"""A parting move is over at this gap [m]."""
+"""An object is left at least this far from its neighbours, where there is room [m]."""
 _AIMED_GAP = 0.04
 _HEADINGS = polar(1.0, math.tau * np.arange(24) / 24)
 _DISTANCES = np.arange(0.02, 0.33, 0.015)

@@ -366,7 +366,7 @@ class Sequencer:
         if isinstance(goal, Region):
             berths += berth(goal.polygon.exterior, _BERTH_SLACK), berth(neighbours, parting.PARTED)
         elif step.purpose == "part":
-            berths = (berth(neighbours, parting.PARTED),)
+            berths = (berth(neighbours, parting.FREED),)
         elif step.purpose == "park":
             berths += (berth(neighbours, parting.PARTED),)
             if all(gap_between(item.hull(now[step.name]), each.area) >= each.gap for each in berths[:1]):
