@@ -334,7 +334,7 @@ def _model(scenery: Scenery, width: int, height: int, viewpoint: Viewpoint) -> A
     visual = spec.visual
     visual.global_.offwidth = width
     visual.global_.offheight = height
-    visual.quality.shadowsize = 4096 if scenery.is_arrangement else 1024
+    visual.quality.shadowsize = 2048 if scenery.is_arrangement else 1024
     visual.map.znear = 0.1  # markings lie a fraction of a millimetre apart
     visual.map.shadowclip = 1.2
     visual.quality.offsamples = 4
