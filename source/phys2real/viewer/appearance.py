@@ -211,7 +211,8 @@ def goal_markings(scenery: Scenery, index: int) -> list[Marking]:
     """What marks an object's goal pose, in the object's frame. It is low, so that it hides nothing of the object."""
     area = shapely.Polygon(scenery.objects[index].obj.footprint).buffer(0.002, join_style="mitre")
     if not scenery.is_arrangement:
-        return [Marking(_slab(area, 0.004), GOAL, GOAL_OPACITY)]
+        # It is translucent, so its underside would flicker against the table if they touched.
+        return [Marking(_slab(area, 0.003).apply_translation((0, 0, 0.001)), GOAL, GOAL_OPACITY)]
     colour = object_colour(scenery, index)
     return [Marking(_slab(area, 0.75 * MARK_LIFT), _tint(colour, GOAL_OPACITY)), rim(area, colour)]
 
