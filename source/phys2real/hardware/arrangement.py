@@ -25,7 +25,7 @@ from phys2real.hardware.lookout import Lookout
 from phys2real.hardware.messages import Readiness
 from phys2real.hardware.records import Arrangement, ObjectOutcome, TrialRecord
 from phys2real.hardware.report import PURPOSES
-from phys2real.hardware.session import NotReadyError, TrialSession, require_ready
+from phys2real.hardware.session import FAILURES, NotReadyError, TrialSession, require_ready
 from phys2real.hardware.simulated_cell.table_truth import TableTruth
 from phys2real.objects.outline import corners_of
 from phys2real.runs.run import ConfiguredRun
@@ -41,8 +41,6 @@ LAST_LOOKS = 3
 """The arm moves aside for a last look at most this often."""
 LEARNED_YAW_SHARE = 0.7
 """A learned shape's yaw is tracked only to about 0.03 rad, so it is pushed to this share of the tight tolerance."""
-FAILURES = frozenset({"arm_error", "log_error"})
-"""After these stops the connection is of no more use, so they are raised as errors."""
 
 
 class ArrangementRunner:
@@ -116,9 +114,9 @@ class ArrangementRunner:
         except BaseException as error:
             self._conclude(self._stop_for(error))
             raise
-        note(str(arrangement))
         if arrangement.stop in FAILURES:
             raise Phys2RealError(arrangement.detail)
+        note(str(arrangement))
         for name, belief in self._sequencer.beliefs.items():
             self._inventory.remember(name, belief)
         self._inventory.refine({move.pushed for move in self._moves if move.pushed})
@@ -258,8 +256,8 @@ class ArrangementRunner:
 
     @property
     def _seconds_left(self) -> float:
-        """The time left for pushing. Each object that has a goal, or has had to be moved, adds one goal's limit."""
-        busy = {*self._goals, *(move.pushed for move in self._moves)}
+        """The time left for pushing. Each goal adds the limit, as does each object that is parked or put back."""
+        busy = {(name, "goal") for name in self._goals} | {(move.pushed, move.purpose) for move in self._moves}
         return round(self._session.deployment.seconds * len(busy) - sum(move.duration for move in self._moves), 2)
 
     def _stop_for(self, error: BaseException) -> Stop:

@@ -201,8 +201,8 @@ class ConnectOptions(ConnectionOptions):
         None,
     )
     seconds: float | None = option(
-        "The time limit of a call, in seconds of pushing for each object that has to move. Default: the run's, "
-        "usually 40.",
+        "The time limit of a call, in seconds of pushing for each goal, and for each object that is parked or put "
+        "back. Default: the run's, usually 40.",
         None,
     )
     vision: bool = option(

@@ -23,6 +23,9 @@ from phys2real.hardware.simulated_cell.client import GroundTruthScorer
 from phys2real.hardware.terminal_view import TerminalView
 from phys2real.runs.run import ConfiguredRun
 
+FAILURES = frozenset({"arm_error", "log_error"})
+"""After these stops the connection is of no more use, so an arrangement raises them as errors."""
+
 
 class NotReadyError(Phys2RealError):
     """A check has failed, or the arm has stopped outside a trial. `stop` is what an arrangement records of that."""
@@ -212,7 +215,8 @@ class TrialSession:
             raise Phys2RealError(trial.detail)
 
         name = f"Trial {trial.number}" if move is None else title
-        note(f"{name} {outcome_in_words(trial.success, trial.stop)}. {trial.detail}".rstrip())
+        is_raised = move is not None and trial.stop in FAILURES  # the error then gives the detail
+        note(f"{name} {outcome_in_words(trial.success, trial.stop)}. {'' if is_raised else trial.detail}".rstrip())
         if trial.has_scraped and trial.stop != "scraping":
             note(f"Warning: the tip seems to have scraped the table for {trial.scraped:.1f} s. {SCRAPING_REMEDY}")
         self.amend()  # the arm's process may have been unable to write it
