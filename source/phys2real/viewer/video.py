@@ -151,7 +151,7 @@ def write_video(
     seconds = max(moving_seconds(panel.episode) for panel in panels)
     last_seconds = LAST_SECONDS
     if path.suffix.lower() == ".gif" and any(panel.scenery.is_arrangement for panel in panels):
-        form = form._replace(speed=max(form.speed, math.ceil(seconds / GIF_SECONDS)))
+        form = form._replace(speed=max(form.speed, math.ceil(2 * seconds / GIF_SECONDS) / 2))
         last_seconds *= 2 * form.speed  # the result stays in sight before the GIF starts over
     times = np.arange(0, seconds + last_seconds, form.speed / form.rate)
     note += f", {form.speed:g} times as fast" * (form.speed != 1)
