@@ -60,7 +60,7 @@ _BESIDE = np.ones((11, 21), np.uint8)
 LEAST_ROUND_SHARE = 0.6
 """An object is completed as round if this fraction of its walls faces one vertical axis."""
 ROUND_WITHIN = 0.007
-"""The outline of such an object is a circle unless a part, such as a handle, stands out by more than this [m]."""
+"""The outline of such an object is a circle unless a part, such as a handle, adds this to its radius [m]."""
 _ROUND_SINE = 0.2
 _LEAST_ROUND_SECTORS = 9
 _STEEPEST_TOP = 0.93
@@ -103,7 +103,7 @@ class ShapeLearner:
         normals = normals @ to_object[:3, :3].T
         self._hollows = trimesh.transform_points(hollows, to_object)
         self._circle = None if circle is None else shapely.Polygon(to_object_frame(circle, self.first_pose[:3]))
-        """The outline of a round object, in its own frame."""
+        """A round object's first outline, in its own frame."""
         outline = self._outline(points)
         self._hidden = to_object_frame(hidden, self.first_pose[:3])
         """(n, 2): the points of the table, in the object's frame, over which more of the object may be."""
@@ -164,10 +164,11 @@ class ShapeLearner:
     def _outline(self, points: Array) -> tuple[Point, ...]:
         """The outline of the surface's points (n, 3). A round object's is a circle, so no goal asks for its yaw."""
         outline = outline_of(np.concatenate([points, self._hollows]))
-        circle, seen = self._circle, shapely.Polygon(outline)
-        if circle is not None and circle.buffer(ROUND_WITHIN).covers(seen) and seen.area > 0.8 * circle.area:
-            return tuple(circle.exterior.coords[:-1])
-        return outline
+        if self._circle is None or shapely.Polygon(outline).area < 0.8 * self._circle.area:
+            return outline
+        circle = shapely.minimum_bounding_circle(shapely.Polygon(outline))
+        growth = shapely.minimum_bounding_radius(circle) - shapely.minimum_bounding_radius(self._circle)
+        return tuple(shapely.orient_polygons(circle).exterior.coords[:-1]) if growth < ROUND_WITHIN else outline
 
     def _model(self, points: Array, normals: Array, outline: tuple[Point, ...]) -> SurfaceModel:
         self._hidden = _adjoining(self._hidden, np.array(outline))
