@@ -25,9 +25,10 @@ from phys2real.objects.model import (
     read_colliders,
 )
 from phys2real.objects.printed_foot import printed_foot
-from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
+from phys2real.objects.pusher import FOOT_THICKNESS, TIP_CLEARANCE, Pusher
 from phys2real.objects.rocking import steady_speed
 from phys2real.objects.stability import FORCE_LIMIT, find_hazard
+from phys2real.objects.vessels import open_cavity
 from phys2real.runs.compatibility import hazard_in_task
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.mujoco_world import MujocoWorld
@@ -40,6 +41,13 @@ def cone(base, rim, height):
     return revolve([(0, 0), (base, 0), (rim, height), (0, height)], sections=32)
 
 
+def open_vessel(height=0.1, is_open=True):
+    """A wall of 4 mm and of radius 46 mm, on a base of 30 mm with a rounded heel."""
+    heel = [(0.03 + 0.016 * math.sin(angle), 0.016 * (1 - math.cos(angle))) for angle in np.linspace(0, math.pi / 2, 6)]
+    lid = [(0.042, height)] if is_open else [(0.0, height), (0.0, height - 0.004), (0.042, height - 0.004)]
+    return revolve([(0, 0), *heel, (0.046, height), *lid, (0.042, 0.016), (0.03, 0.006), (0, 0.006)], sections=32)
+
+
 def with_handle(body, start, end, heights):
     """The body, with a flat handle along +x."""
     handle = box(bounds=[(start, -0.005, heights[0]), (end, 0.005, heights[1])])
@@ -47,9 +55,10 @@ def with_handle(body, start, end, heights):
 
 
 MESHES = {
-    "cup": lambda: cone(0.032, 0.046, 0.09),
+    "cup": lambda: revolve([(0, 0), (0.032, 0), (0.046, 0.09), (0.043, 0.09), (0.03, 0.005), (0, 0.005)], sections=32),
     "funnel": lambda: cone(0.025, 0.07, 0.11),
     "mug": lambda: with_handle(cone(0.04, 0.04, 0.09), 0.03, 0.08, (0.03, 0.07)),
+    "beaker": lambda: with_handle(open_vessel(), 0.043, 0.08, (0.03, 0.08)),
     "carton": lambda: box((0.055, 0.16, 0.25)),
 }
 
@@ -117,9 +126,70 @@ def test_a_cameras_new_outline_does_not_bring_back_a_known_overhang(folders):
 
 
 def test_the_colliders_leave_room_for_the_foot_under_a_handle(folders):
-    slab = manifold3d.Manifold.cube((1, 1, 0.012)).translate((-0.5, -0.5, 0))
+    slab = manifold3d.Manifold.cube((1, 1, TIP_CLEARANCE + FOOT_THICKNESS)).translate((-0.5, -0.5, 0))
     hulls = [manifold3d.Manifold.hull_points(corners) for corners in read_colliders(folders["mug"] / USD_FILE)]
     assert max((hull ^ slab).bounding_box()[3] for hull in hulls) < 0.04 + LEAST_BLADE
+
+
+def test_the_colliders_have_the_upright_wall_above_a_rounded_heel_where_the_foot_meets_it(folders):
+    hulls = [manifold3d.Manifold.hull_points(corners) for corners in read_colliders(folders["beaker"] / USD_FILE)]
+    body = manifold3d.Manifold.batch_boolean(hulls, manifold3d.OpType.Add)
+    edge = TIP_CLEARANCE + FOOT_THICKNESS
+    below, above = (math.sqrt(body.slice(edge + step).area() / math.pi) for step in (-0.001, 0.0005))
+    assert above == pytest.approx(0.046, abs=0.001)
+    assert (above - below) / 0.0015 < 0.15
+
+
+def test_an_open_vessels_com_is_drawn_only_where_its_contents_can_put_it(folders):
+    beaker = load_object(folders["beaker"])
+    region, empty = shapely.Polygon(beaker.com_region).buffer(1e-4), np.array(beaker.centroid[:2])
+    with_water = [empty / (1 + water) for water in (0.0, 1.0, 10.0)]
+    with_spoon = [0.9 * empty + 0.1 * np.array(place) for place in ((0.04, 0), (-0.04, 0), (0, 0.04))]
+    assert region.covers(shapely.MultiPoint(with_water + with_spoon))
+    assert shapely.Point(0, 0).buffer(0.015).covers(region)
+
+
+@pytest.mark.parametrize(
+    ("mesh", "is_vessel"),
+    [
+        (open_vessel(), True),
+        (open_vessel(is_open=False), False),
+        (open_vessel(height=0.045), False),
+        (cone(0.04, 0.04, 0.1), False),
+        (trimesh.creation.annulus(0.01, 0.04, segment=[(0, 0, 0), (0, 0, 0.1)]), False),
+    ],
+    ids=["beaker", "closed jar", "dish", "solid", "drilled block"],
+)
+def test_what_can_hide_a_weight_is_not_taken_for_a_vessel(mesh, is_vessel):
+    assert (open_cavity(mesh.triangles, mesh.center_mass) is not None) == is_vessel
+
+
+def upright_can(radius, height):
+    return flat_object("can", shapely.Point(0, 0).buffer(radius, quad_segs=8).exterior.coords[:-1], height, 0.2)
+
+
+@pytest.mark.parametrize(("share", "topples"), [(1.0, False), (2.8, True)])
+def test_a_slender_can_stays_up_at_its_steady_speed_but_not_at_that_of_a_box(share, topples):
+    speed = share * steady_speed(upright_can(0.025, 0.2), FOOT)
+    model = mujoco.MjModel.from_xml_string(
+        """<mujoco><option cone="elliptic" impratio="3" integrator="implicitfast"/><worldbody>
+        <geom type="plane" size="1 1 1" friction="0.7"/>
+        <body pos="-0.06 0 0"><joint type="slide" axis="1 0 0" damping="400"/>
+        <geom type="cylinder" size="0.03" fromto="0 0 0.003 0 0 0.02" mass="2" friction="0.12" priority="1"/></body>
+        <body pos="0 0 0.1"><freejoint/><geom type="cylinder" size="0.025 0.1" friction="0.7"/>
+        <inertial pos="0.005 0.009 0" mass="0.2" diaginertia="7e-4 7e-4 6e-5"/></body></worldbody></mujoco>"""
+    )
+    data = mujoco.MjData(model)
+    mujoco.mj_step(model, data, 300)
+    data.qfrc_applied[0] = 400 * speed
+    mujoco.mj_step(model, data, round(0.2 / speed / model.opt.timestep))
+    assert (data.qpos[3] < 0.05) == topples
+
+
+def test_a_can_that_the_slowest_push_may_rock_over_is_refused_and_the_foot_is_not_named():
+    can = upright_can(0.016, 0.2)
+    assert find_hazard(can, None, FOOT).kind == "tips"
+    assert 'kind = "foot"' not in str(find_hazard(can, None, Pusher()))
 
 
 @pytest.mark.parametrize(("name", "is_safe"), [("cup", True), ("carton", True), ("funnel", False)])
@@ -161,7 +231,7 @@ def test_a_tall_box_survives_a_sudden_stop_at_its_steady_speed_but_not_at_twice_
     )
     data = mujoco.MjData(model)
     mujoco.mj_step(model, data, 500)
-    data.qvel[0] = share * steady_speed(carton)
+    data.qvel[0] = share * steady_speed(carton, FOOT)
     mujoco.mj_step(model, data, 2000)
     assert (data.qpos[2] < 0.1) == topples
 
@@ -172,7 +242,8 @@ def test_only_a_tall_object_is_pushed_slowly(folders):
         controller.reset((0.5, -0.2, 0.0))
         return math.dist(controller.step((0.5, 0.2, 0.0), (0.4, -0.2)), (0.4, -0.2)) / controller.period
 
-    assert longest_step(folders["carton"]) == pytest.approx(steady_speed(load_object(folders["carton"])), rel=0.01)
+    steady = steady_speed(load_object(folders["carton"]), FOOT)
+    assert longest_step(folders["carton"]) == pytest.approx(steady, rel=0.01)
     assert longest_step(folders["carton"]) < 0.09 < longest_step("tblock")
 
 

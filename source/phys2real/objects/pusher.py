@@ -231,7 +231,8 @@ def rod_shape(radius: float, length: float) -> PusherShape:
     )
 
 
-FOOT_THICKNESS = 0.009
+FOOT_THICKNESS = 0.017
+"""The upper edge of the disc must be above the rounded heel of a mug, which it would lift, and below its handle [m]."""
 SHANK_RADII = (0.007, 0.016)
 """The radius of a foot's shank at its lower and its upper end [m]. It is thickest where the bending moment is."""
 MOUNT_RADIUS = 0.0315

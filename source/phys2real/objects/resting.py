@@ -191,6 +191,8 @@ _SAME_SIDE = np.cos(np.radians(5))
 class RestingSide(NamedTuple):
     """An object as it would rest on another side."""
 
+    obj: PushObject
+    """Its outline is only the convex hull."""
     body: Body
     words: str
     """What to do with the real object."""
@@ -215,17 +217,17 @@ def other_sides(obj: PushObject, body: Body) -> Iterator[RestingSide]:
         if up_in_file is None or (np.array(tried) @ (up := object_from_file @ up_in_file)).max() > _SAME_SIDE:
             continue
         tried.append(up)
-        turned = _resting_with(up, obj, body)
+        turned, turned_body = _resting_with(up, obj, body)
         words = (
             "turn it upside down"
             if up[2] < -0.9
             else f"lay it on the side that leaves it {turned.height * 100:.1f} cm high"
         )
-        yield RestingSide(turned, words, options)
+        yield RestingSide(turned, turned_body, words, options)
 
 
-def _resting_with(up: Array, obj: PushObject, body: Body) -> Body:
-    """The body as `import` would describe it, with this direction (3,) of its present frame pointing up."""
+def _resting_with(up: Array, obj: PushObject, body: Body) -> tuple[PushObject, Body]:
+    """The object as `import` would describe it, with this direction (3,) of its present frame pointing up."""
     rotation = levelling(up)
     triangles = body.triangles @ rotation.T
     bottom = triangles[..., 2].min()
@@ -235,6 +237,17 @@ def _resting_with(up: Array, obj: PushObject, body: Body) -> Body:
     support = support_under(area, np.array([x, y]))
     covariance = rotation @ volume_covariance(obj.unit_inertia) @ rotation.T
     region = plausible_coms(Moments(np.array([x, y]), covariance[:2, :2]), support)
-    return Body(
+    turned = Body(
         triangles, tuple(support.exterior.coords[:-1]), tuple(region.exterior.coords[:-1]), z - bottom, obj.mass
     )
+    hull = tuple(shapely.multipoints(hull_of(triangles.reshape(-1, 3))[:, :2]).convex_hull.exterior.coords[:-1])
+    description = {
+        "height": turned.height,
+        "outline": hull,
+        "footprint": hull,
+        "support": turned.support,
+        "centroid": (x, y, turned.com_height),
+        "unit_inertia": (rotation @ obj.unit_inertia @ rotation.T).tolist(),
+        "com_region": turned.com_region,
+    }
+    return obj.model_copy(update=description), turned

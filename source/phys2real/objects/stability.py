@@ -6,7 +6,8 @@ The policies and the planar engine know only an object's outline, and assume tha
 - missed: the object rises less than `LEAST_OVERLAP` above the tip, or a raised tip passes over too much of its edge.
 - too tall: the object comes within `OVERHEAD_MARGIN` of the wrist or the palm.
 - wedges: a pusher that widens upwards bears down so hard on the top edge that sliding exceeds the force limit.
-- tips: too many of 6,000 random pushes lean the object over, by the quasi-static model in `leaning.py`.
+- tips: too many of 6,000 random pushes lean the object over, by the quasi-static model in `leaning.py`; or it is so
+  slender that the slowest push may rock it over, by `rocking.py`.
 
 Every remedy that a refusal names has passed the same check. The check knows nothing of liquids, of a marker on top of
 the object, or of seams in the table. Lengths are in metres.
@@ -130,10 +131,8 @@ def find_hazard(
     triangles = None if folder is None else read_surface(obj, folder)
     surface = _walls(obj.outline, obj.height) if triangles is None else triangles
     body = Body(surface, obj.support, obj.com_region, obj.centroid[2], obj.mass)
-    if LEAST_SPEED < steady_speed(obj) < math.inf:
-        body = body._replace(jerk=0.0)
     setup = _Setup(pusher, clearance, table_friction, force_limit)
-    hazard = _first_hazard(obj.name, obj.height, body, setup)
+    hazard = _first_hazard(obj, body, setup)
     if hazard is None:
         return None
     reimports = [] if triangles is None else _other_side(obj, body, setup)
@@ -176,15 +175,20 @@ def height_hazard(name: str, height: float, pusher: Pusher, clearance: float = T
     return Hazard("too tall", f"{name} is {100 * height:.1f} cm tall, and {limit}.")
 
 
-def _first_hazard(name: str, height: float, body: Body, setup: _Setup) -> Hazard | None:
-    if hazard := height_hazard(name, height, setup.pusher, setup.clearance):
+def _first_hazard(obj: PushObject, body: Body, setup: _Setup) -> Hazard | None:
+    name = obj.name
+    if hazard := height_hazard(name, obj.height, setup.pusher, setup.clearance):
         return hazard
+    speed = steady_speed(obj, setup.pusher)
+    if LEAST_SPEED <= speed < math.inf:
+        body = body._replace(jerk=0.0)
     profiles = _profiles(setup.pusher, setup.clearance)
     pushes = pushes_on(body, setup.pusher.radius, profiles[0], (TIP_CLEARANCE, setup.clearance))
     return (
         _missing(name, pushes, setup)
         or _wedging(name, body, pushes, profiles[0], setup)
         or next(filter(None, (_tipping(name, body, pushes, profile, setup) for profile in profiles)), None)
+        or _rocking(name, speed)
     )
 
 
@@ -242,6 +246,12 @@ def _tipping(name: str, body: Body, pushes: StraightPushes, profile: Profile, se
     return Hazard("tips", cause)
 
 
+def _rocking(name: str, speed: float) -> Hazard | None:
+    if speed >= LEAST_SPEED:
+        return None
+    return Hazard("tips", f"Even a push at {100 * LEAST_SPEED:g} cm/s may rock {name} over: its base is too narrow.")
+
+
 def _points_in(convex: Corners, random: np.random.Generator) -> Array:
     """`_SAMPLES` points (n, 2) that are uniform over a convex polygon."""
     apex, *others = np.array(convex)
@@ -256,7 +266,7 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
 
     def passes_with(pusher: Pusher) -> bool:
         is_other = pusher != setup.pusher and pusher.length <= LONGEST_ROD
-        return is_other and _first_hazard(obj.name, obj.height, body, setup._replace(pusher=pusher)) is None
+        return is_other and _first_hazard(obj, body, setup._replace(pusher=pusher)) is None
 
     if passes_with(Pusher(kind="foot")):
         yield 'push it with the foot (kind = "foot" in the [pusher] of the task or the cell; in Python, pusher="foot")'
@@ -267,7 +277,7 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
         yield f"push it with a rod of {100 * rod.length:g} cm (in the [pusher] of the task or the cell)"
     clearance = min(math.floor(2000 * (obj.height - LEAST_OVERLAP) + 1e-3) / 2000, TIP_CLEARANCE)
     is_lower = LEAST_CLEARANCE <= clearance < setup.clearance
-    if is_lower and _first_hazard(obj.name, obj.height, body, setup._replace(clearance=clearance)) is None:
+    if is_lower and _first_hazard(obj, body, setup._replace(clearance=clearance)) is None:
         yield f"set clearance = {clearance:g} in the cell file of `deploy`"
 
 
@@ -276,7 +286,7 @@ def _other_side(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str, s
     from phys2real.objects.resting import other_sides  # it needs trimesh, which is slow to import
 
     for side in other_sides(obj, body):
-        if _first_hazard(obj.name, side.body.height, side.body, setup) is None:
+        if _first_hazard(side.obj, side.body, setup) is None:
             return [(side.words + ("" if obj.source is None else f" ({_importing(obj, side.options)})"), side.options)]
     return []
 
@@ -288,8 +298,8 @@ def _narrower_com(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str,
     spread = Moments(np.array(obj.centroid[:2]), volume_covariance(obj.unit_inertia)[:2, :2])
     for deviations in (0.5, 0.2):
         region = plausible_coms(spread, shapely.Polygon(obj.support).convex_hull, deviations)
-        narrower = body._replace(com_region=tuple(region.exterior.coords[:-1]))
-        if _first_hazard(obj.name, obj.height, narrower, setup) is None:
+        narrower = obj.model_copy(update={"com_region": tuple(region.exterior.coords[:-1])})
+        if _first_hazard(narrower, body._replace(com_region=narrower.com_region), setup) is None:
             options = f"--com-range {deviations:g}"
             return [(f"if its weight is evenly spread, {_importing(obj, options)}", options)]
     return []

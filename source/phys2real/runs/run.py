@@ -47,7 +47,7 @@ from phys2real.objects.model import (
     same_outline,
 )
 from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.objects.rocking import steady_speed
+from phys2real.objects.rocking import LEAST_SPEED, steady_speed
 from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.task.file import TaskFile, read_task
@@ -269,7 +269,7 @@ class ConfiguredRun:
     @property
     def longest_step(self) -> float:
         """The task's `max_step` [m], or less for a tall object that a push at that speed could rock over."""
-        speed = math.inf if self.has_bare_outline else steady_speed(self.obj)
+        speed = math.inf if self.has_bare_outline else max(steady_speed(self.obj, self.settings.pusher), LEAST_SPEED)
         return min(self.settings.max_step, speed * self.settings.period)
 
     @cached_property

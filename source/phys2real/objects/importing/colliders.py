@@ -2,10 +2,11 @@
 
 A rod feels only how an object is concave from above. So the outline is cut into nearly convex pieces, and each collider
 is the convex hull of the mesh over one piece. A hull that would fill in the space under an overhang, where a pusher's
-foot can go, is made in two layers. The table is at z = 0, and lengths are in metres.
+foot can go, is made in layers. The table is at z = 0, and lengths are in metres.
 """
 
 import itertools
+from collections.abc import Sequence
 
 import numpy as np
 import shapely
@@ -14,11 +15,12 @@ from scipy.spatial import ConvexHull
 
 from phys2real.geometry.arrays import Array
 from phys2real.objects.model import PushObject
-from phys2real.objects.outline import Moments, corners_of, plausible_coms, volume_covariance
+from phys2real.objects.outline import Moments, corners_of, narrowest, plausible_coms, volume_covariance
 from phys2real.objects.prism import convex_pieces, extrude, split_into_cells
 from phys2real.objects.pusher import FOOT_THICKNESS, TIP_CLEARANCE, Pusher
 from phys2real.objects.resting import CONTACT_HEIGHT
 from phys2real.objects.usd import PHYSX_CELL_SIZE
+from phys2real.objects.vessels import open_cavity, vessel_coms
 
 
 def clip(triangles: Array, normal: Array | tuple[float, ...], origin: Array | tuple[float, ...]) -> Array:
@@ -42,13 +44,15 @@ def beside_the_rod(triangles: Array) -> Array:
 
 
 def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: float) -> shapely.Polygon:
-    """The region from which training draws a solid's centre of mass. See `plausible_coms`.
+    """The region from which training draws a solid's centre of mass. See `vessel_coms` and `plausible_coms`.
 
     Args:
         solid: The closed mesh, in the object's frame.
         support: Its convex support polygon.
         deviations: The region's size, in standard deviations of the solid's volume.
     """
+    if cavity := open_cavity(solid.triangles, solid.center_mass):
+        return vessel_coms(solid.center_mass[:2], cavity, support, deviations)
     covariance = volume_covariance(solid.moment_inertia / solid.mass)
     return plausible_coms(Moments(solid.center_mass[:2], covariance[:2, :2]), support, deviations)
 
@@ -56,8 +60,9 @@ def com_region(solid: trimesh.Trimesh, support: shapely.Polygon, deviations: flo
 TOLERANCE = 0.0015
 """How far a piece may bulge past the outline, unless that takes more than `MAX_PIECES` [m]."""
 MAX_PIECES = 24
-LOWER_LAYER = 2 * TIP_CLEARANCE + FOOT_THICKNESS + 0.001
-"""The height of the lower of two layers. A foot passes under the upper one, even if raised for a camera [m]."""
+LAYER_CUTS = tuple(TIP_CLEARANCE + FOOT_THICKNESS + offset for offset in (TIP_CLEARANCE + 0.001, 0.001, -0.002))
+"""The heights at which a hull may be cut into layers [m]: just above a foot that is raised for a camera, just above one
+at the usual height, and just below that one's upper edge."""
 MAX_VERTICES = 48
 """The most vertices of one collider. Newton and PhysX simplify a hull of more than 64 in their own ways."""
 
@@ -85,8 +90,10 @@ def make_colliders(
     triangles = triangles.copy()
     heights = triangles[..., 2]
     heights[heights <= contact_height] = 0.0  # or it would rock on the scan's noise
-    piece_hulls = _hulls_over(pieces, triangles, tolerance)
-    cell_hulls = _hulls_over(cells, triangles, tolerance)
+    # Whether an upright object topples depends on the slope of its wall at the foot's upper edge.
+    is_upright = obj.height > narrowest(obj.support).metres and obj.height > 3 * LAYER_CUTS[0]
+    piece_hulls = _hulls_over(pieces, triangles, tolerance, LAYER_CUTS if is_upright else LAYER_CUTS[:1])
+    cell_hulls = _hulls_over(cells, triangles, tolerance, LAYER_CUTS[:1])
     if not outline.convex_hull.buffer(2 * tolerance).contains(support):  # it stands on a flange below the pusher
         foot = shapely.Polygon(corners_of(support, MAX_VERTICES // 2))
         piece_hulls.append(extrude(foot, CONTACT_HEIGHT))
@@ -94,24 +101,35 @@ def make_colliders(
     return piece_hulls, cell_hulls
 
 
-def _hulls_over(areas: list[shapely.Polygon], triangles: Array, tolerance: float) -> list[trimesh.Trimesh]:
-    return [hull for area in areas for hull in _in_layers(_part_over(area, triangles, tolerance))]
+def _hulls_over(
+    areas: list[shapely.Polygon], triangles: Array, tolerance: float, cuts: Sequence[float]
+) -> list[trimesh.Trimesh]:
+    hulls = []
+    for area in areas:
+        part = _part_over(area, triangles, tolerance)
+        is_low = part[..., 2].max(initial=0.0) < 2 * cuts[0]  # so low a hull has little space under it to fill in
+        hulls += _in_layers(part, () if is_low else cuts)
+    return hulls
 
 
-def _in_layers(triangles: Array) -> list[trimesh.Trimesh]:
-    """The hull of a part of the surface; or those of its two layers, if a foot would meet the one hull too soon."""
+def _in_layers(triangles: Array, cuts: Sequence[float]) -> list[trimesh.Trimesh]:
+    """The hull of a part of the surface; or those of its layers, if a foot would meet one hull in the wrong place.
+
+    `cuts` are the heights at which layers may part, from the highest down [m].
+    """
     if (whole := _hull_of(triangles)) is None:
         return []
-    cut = (0.0, 0.0, LOWER_LAYER)
-    if whole.bounds[1, 2] < 3 * LOWER_LAYER:  # so low a hull has little space under it to fill in
+    if not cuts:
         return [whole]
+    cut = (0.0, 0.0, cuts[0])
     lower = clip(triangles, (0.0, 0.0, -1.0), cut)
     filled = clip(whole.triangles, (0.0, 0.0, -1.0), cut)
     real, convex = (shapely.multipoints(each[..., :2].reshape(-1, 2)).convex_hull for each in (lower, filled))
-    if real.buffer(2 * TOLERANCE).covers(convex):
+    fills_in = not real.buffer(2 * TOLERANCE).covers(convex)
+    cuts_off_heel = len(cuts) > 1 and not convex.buffer(0.7 * TOLERANCE).covers(real)  # for want of corners
+    if not (fills_in or cuts_off_heel):
         return [whole]
-    layers = _hull_of(lower), _hull_of(clip(triangles, (0.0, 0.0, 1.0), cut))
-    return [layer for layer in layers if layer is not None]
+    return _in_layers(lower, cuts[1:]) + _in_layers(clip(triangles, (0.0, 0.0, 1.0), cut), ())
 
 
 def _part_over(area: shapely.Polygon, triangles: Array, tolerance: float) -> Array:
