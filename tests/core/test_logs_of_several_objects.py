@@ -87,10 +87,12 @@ def test_a_push_that_moves_a_second_object_is_left_out(logged):
         pushes_in([logged(two_moves(nudge=0.01))], "box", 0.05, None)
 
 
+@pytest.mark.parametrize("has_glitch", [False, True])
 @pytest.mark.parametrize(("lift", "rows"), [(0.06, [50, 50]), (0.01, [150])])
-def test_another_labs_log_is_cut_where_pusher_z_shows_a_lift(tmp_path, lift, rows):
+def test_another_labs_log_is_cut_where_pusher_z_shows_a_lift(tmp_path, lift, rows, has_glitch):
     episode = two_moves()
     z = 0.3 + lift * (episode.pusher_height > 0.01)
+    z[20] *= not has_glitch
     header = "t,object_x,object_y,object_yaw,pusher_x,pusher_y,pusher_z"
     table = np.column_stack([episode.t, episode.objects[0].pose, episode.rod, z])
     np.savetxt(tmp_path / "log.csv", table, delimiter=",", header=header)

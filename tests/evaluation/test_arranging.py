@@ -203,6 +203,7 @@ def test_eval_arranges_the_listed_objects(evaluated):
     assert printed["priors"][NAME]["source"] == "prior.json" and result["moves"] >= 2
     assert json.loads((evaluated.folder / "results.json").read_text())["summary"] == printed["summary"]
 
+    assert json.loads((evaluated.folder / "replays.json").read_text())["format_version"] == 2
     (group,) = read_record(evaluated.folder / "replays.json", ReplayList, "").groups
     assert [load_object(evaluated.folder / each.object).name for each in group.objects] == ["tblock", "hammer"]
     for trial in group.trials:

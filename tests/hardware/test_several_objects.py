@@ -8,7 +8,7 @@ import pytest
 import shapely
 from made_up_cell import MadeUpPolicy, block, made_up_cell
 
-from phys2real import InputError
+from phys2real import ArmState, InputError
 from phys2real.core.logs.reading import read_log
 from phys2real.core.stops import Stop
 from phys2real.hardware.messages import PolicyReply, Preflight, RunTrial, Withdraw
@@ -175,6 +175,50 @@ def test_a_withdrawal_backs_off_before_it_rises_and_a_stop_cuts_it_short(lay):
     assert Withdrawal(server, Withdraw(), MadeUpPolicy(), []).run() is None
     assert table.arm.tip == pytest.approx((0.5, -0.048, 0.12), abs=0.001)
     assert max(y for _, y, z in table.arm.path if z > 0.0031) < -0.046
+
+
+def test_a_withdrawal_backs_off_from_where_the_runs_correction_puts_the_object(lay, push):
+    server, table = lay()
+    truly_nearer = (0.0, 0.012, 0.0, 0.0, 0.0)
+    assert push(server, towards(0.5, -0.052), correction=truly_nearer).stop == "time_limit"
+    touching = table.arm.tip
+    assert Withdrawal(server, Withdraw(), MadeUpPolicy(), []).run() is None
+    assert touching[1] == pytest.approx(-0.052, abs=0.001) and table.arm.tip[1] < touching[1] - 0.004
+
+
+def test_the_time_spent_planning_at_rest_is_no_stalled_loop(lay, push, monkeypatch):
+    server, table = lay(tip=(0.34, -0.06, 0.003))
+
+    def slow_reach(*arguments):
+        table.clock += 0.2
+        return 0.0, 1.0
+
+    monkeypatch.setattr("phys2real.hardware.franka.arm.Franka.reach", slow_reach)
+    assert push(server, seconds=0.1).stop == "time_limit"
+    assert Withdrawal(server, Withdraw(aside=True), MadeUpPolicy(), []).run() is None
+
+
+@pytest.mark.parametrize("reading", [(0.0, 0.0, 0.0), (0.5, np.nan, 0.003)])
+def test_a_wrong_reading_stops_the_arm_and_is_never_sent_back_as_a_command(lay, push, reading):
+    server, table = lay()
+
+    def misread():
+        table.arm.read = lambda: ArmState(tip=reading)
+
+    assert push(server, when_pushing(misread)).stop == "target_to_arm"
+    assert np.linalg.norm(np.diff(table.arm.path, axis=0), axis=1).max() < 0.001
+
+
+def test_a_blocked_arm_that_senses_no_force_does_not_keep_pressing_after_the_stop(lay, push):
+    server, table = lay()
+
+    def block_it(status):
+        if status.phase == "pushing":
+            table.arm.read = lambda: ArmState(tip=(*LANDING, 0.003))
+        return PolicyReply((0.6, LANDING[1]))
+
+    assert push(server, block_it).stop == "target_to_arm"
+    assert max(x for x, _, _ in table.arm.path) > 0.515 and table.arm.tip[:2] == pytest.approx(LANDING)
 
 
 def fails(*arguments):

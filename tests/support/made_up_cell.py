@@ -69,6 +69,7 @@ class MadeUpTable:
         self._address = "127.0.0.1", port
         self._socket = socket.socket(type=socket.SOCK_DGRAM)
         self._ticks = 0
+        self._sent_at = -math.inf
         self._last_tip = arm.tip
 
     def footprint(self, name):
@@ -83,7 +84,8 @@ class MadeUpTable:
             if is_near and self.footprint(name).dwithin(shapely.Point(tip[:2]), self._reach):
                 pose[:2] += (tip - self._last_tip)[:2] * ((tip - self._last_tip)[:2] @ (pose[:2] - tip[:2]) > 0)
         self._last_tip = tip
-        for number, name in enumerate(self.objects if self._ticks % 2 else ()):
+        for number, name in enumerate(self.objects if self.clock > self._sent_at + 0.009 else ()):
+            self._sent_at = self.clock
             x, y, yaw = self.poses[name]
             position = None if name in self.unseen else [x, y, 0.01 * number + 0.05 * (name in self.lifted)]
             quaternion = [0, 0, math.sin(yaw / 2), math.cos(yaw / 2)]

@@ -1,7 +1,6 @@
 """The outcome of one simulated trial, judged by the true poses: its success, its time and its estimation error."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -15,8 +14,8 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import Tolerance, is_tolerated, pose_error, to_base_frame, within
 from phys2real.runs.run import ConfiguredRun
-from phys2real.task.goals import Goal, Region, footprint_at
-from phys2real.task.scene import FREE, nearest_goal
+from phys2real.task.goals import Goal, Region, footprint_at, nearest_goal_poses
+from phys2real.task.scene import nearest_goal
 
 TIME_LIMIT = "time_limit"
 """Why an episode stopped, if no failure ended it early."""
@@ -205,22 +204,10 @@ def judge_arrangement(episode: Episode, scene: TableScene, seconds: float, culpr
     )
 
 
-def nearest_goal_poses(run: ConfiguredRun, poses: Array, goal: Sequence[float]) -> Array:
-    """The poses (..., 3) that satisfy a goal, and are nearest to the object's.
-
-    Args:
-        run: The run with its object, whose task says which yaws satisfy a goal.
-        poses: The object's poses (..., 3).
-        goal: A pose, or a position at which any yaw will do.
-    """
-    equal_yaws = run.scene.equal_yaws[0] if len(goal) == 3 else FREE
-    return nearest_goal(np.array((*goal, 0.0)[:3]), poses, np.array(equal_yaws), run.scene.centroid[0])
-
-
 def _goal_errors(run: ConfiguredRun, poses: Array, goal: Goal) -> tuple[Array, Array]:
     """The distance and the angle (n,) from poses (n, 3) to a goal. For a region: how far the object sticks out."""
     if not isinstance(goal, Region):
-        return pose_error(poses, nearest_goal_poses(run, poses, goal))
+        return pose_error(poses, nearest_goal_poses(run.obj, poses, goal, run.settings.goal_yaw))
     corners = to_base_frame(np.array(run.obj.footprint), poses[:, None])
     distances = shapely.distance(goal.polygon, shapely.points(corners)).max(axis=1)
     # Where the region is concave, the object may stick out between two corners that are inside.

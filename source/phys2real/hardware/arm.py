@@ -128,10 +128,11 @@ class Arm(Protocol):
         self.is_in_control = True
 
     def stop(self) -> None:
-        """Come to rest where the arm is, and give up control. It is called again until `is_in_control` is False."""
+        """Come to rest, and give up control. It is called again until `is_in_control` is False.
+
+        The default leaves the arm at its last set point.
+        """
         self.is_in_control = False
-        state = self.read()
-        self.command(state.tip, state.rotation, np.zeros(3))
 
     def finish(self) -> Stop | None:
         """Clean up after control has ended. If the arm ended it by itself, return the reason."""

@@ -50,8 +50,6 @@ SETTLING_SECONDS = 0.3
 """The pusher rests this long before the camera's frames count, which also covers their latency [s]."""
 STILL_SECONDS = 3.0
 """The camera has this long to deliver a still picture [s]."""
-SIGN_OF_LIFE_SECONDS = 0.05
-"""The operator's process must answer this often, as the policy's must in a trial [s]."""
 
 
 def measure_touch(server: ArmServer) -> Touch:
@@ -178,23 +176,15 @@ class CameraCalibrationMove:
 
     def run(self) -> bytes | Stop:
         """Make the move. Return the pickled pictures with their postures, or the `Stop` that cut it short."""
-        server = self._server
-        server.camera.pause()
-        finished = Stop("settled", "")
-        try:
-            server.tick()
-            self._control.check_signals_and_fault()
-            self._control.take()
-            for leg in plan_calibration_poses(server.cell, server.state.tip, server.state.rotation):
-                self._follow(leg)
-            stop = finished
-        except Stop as raised:
-            stop = raised
-        except BaseException:
-            self._control.halt(Stop("unfinished", ""))
-            raise
-        stop = self._control.halt(stop)
-        return server.camera.call(FetchStills()) if stop is finished else stop
+        self._server.camera.pause()
+        return self._control.run(self._move) or self._server.camera.call(FetchStills())
+
+    def _move(self) -> None:
+        self._control.take()
+        legs = plan_calibration_poses(self._server.cell, *self._control.last_command)
+        self._control.note_planning()
+        for leg in legs:
+            self._follow(leg)
 
     def _follow(self, leg: Leg) -> None:
         needs_picture = leg.name == "to a pose"
@@ -218,9 +208,7 @@ class CameraCalibrationMove:
 
     def _tick(self, leg: Leg, elapsed: float) -> float:
         seconds = self._control.tick()
-        now = self._server.state.time
-        self._link.receive(now)
+        progress = CalibrationProgress(self._poses_done, len(CALIBRATION_PLACES))
+        self._link.require_sign_of_life(progress, self._server.state.time)
         self._control.send(*leg.command_at(elapsed + seconds))
-        if self._link.question is None and now - self._link.asked_at >= SIGN_OF_LIFE_SECONDS:
-            self._link.ask(CalibrationProgress(self._poses_done, len(CALIBRATION_PLACES)), now)
         return seconds

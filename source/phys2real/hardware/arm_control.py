@@ -31,6 +31,8 @@ HANDOVER_TICKS = 20
 """Control counts as begun once the arm's clock has advanced in this many ticks."""
 BRAKE_SECONDS = 0.15
 """At a stop, the arm holds the last command for this long before control is released [s]."""
+BLOCKED_MARGIN = 0.005
+"""A blocked pusher is read within this of `limits.target_to_arm` from its command. Any farther is a misreading [m]."""
 HALT_SECONDS = 5.0
 """At a stop, the arm is watched and logged for at most this long [s]."""
 
@@ -97,6 +99,27 @@ class ArmControl:
         self.is_held = False
         """Whether control has been asked for, and not yet released."""
         self._frozen_ticks = 0
+        self._has_planned = False
+
+    @property
+    def last_command(self) -> TipCommand:
+        """The last command that was sent; or before the first, the measured pose."""
+        return self.command or TipCommand(self._arm.state.tip, self._arm.state.rotation)
+
+    def run(self, motion: Callable[[], object]) -> Stop | None:
+        """Check the arm, call `motion`, and halt whatever that raises. Return the stop that cut it short, if any."""
+        stop = finished = Stop("settled", "")
+        try:
+            self._arm.tick()
+            self.check_signals_and_fault()
+            motion()
+        except Stop as raised:
+            stop = raised
+        except BaseException:
+            self.halt(Stop("unfinished", ""))
+            raise
+        stop = self.halt(stop)
+        return None if stop is finished else stop
 
     def check_signals_and_fault(self) -> None:
         """Raise `Stop` if a stop signal has come, or if the arm would refuse to move."""
@@ -128,6 +151,10 @@ class ArmControl:
             if time.monotonic() > deadline:
                 raise Stop("arm_error", f"The arm did not hand over control. {arm.driver.remedy}")
 
+    def note_planning(self) -> None:
+        """Let the next tick be late, since a path has just been planned. The arm must have been holding still."""
+        self._has_planned = True
+
     def tick(self) -> float:
         """Wait one tick and check the arm. Return the time by which to advance the command [s]."""
         seconds = self._arm.tick()
@@ -137,7 +164,8 @@ class ArmControl:
         self._frozen_ticks = 0 if seconds else self._frozen_ticks + 1
         if self._frozen_ticks > LONGEST_TICK / TICK:
             raise Stop("arm_error", f"The arm's readings have stopped coming. {self._arm.driver.remedy}")
-        if not 0 <= seconds <= LONGEST_TICK:
+        longest, self._has_planned = math.inf if self._has_planned else LONGEST_TICK, False
+        if not 0 <= seconds <= longest:
             raise Stop(
                 "loop_stalled", f"The safety loop missed {seconds:.2f} s. Close other programs, and check the cable."
             )
@@ -180,6 +208,8 @@ class ArmControl:
             with _noting(failures):
                 if failures or not driver.is_in_control:
                     break
+                if command is not None and tick == round(BRAKE_SECONDS / TICK):
+                    self._stop_pressing(command)
                 if command is None or tick >= round(BRAKE_SECONDS / TICK):
                     driver.stop()
                 self._arm.tick()
@@ -198,6 +228,13 @@ class ArmControl:
         if stop.condition.kind == "completed":
             return failures[0]
         return Stop(stop.reason, f"{stop.detail} {failures[0].detail}", stop.subject)
+
+    def _stop_pressing(self, command: TipCommand) -> None:
+        """Take the set point of an arm that senses no force back to its tip, or a blocked one would keep pressing."""
+        arm = self._arm
+        is_plausible = math.dist(arm.state.tip, command.tip) <= arm.cell.limits.target_to_arm + BLOCKED_MARGIN
+        if is_plausible and not arm.driver.senses_force:
+            arm.driver.command(arm.state.tip, command.rotation, np.zeros(3))
 
 
 @contextmanager

@@ -66,6 +66,8 @@ class ArmServer:
         """Whether the arm passed its last pre-flight check."""
         self.is_aside = False
         """Whether the arm's last move took it out of the camera's way."""
+        self.corrected: Callable[[Pose], Pose] = lambda pose: pose
+        """Takes the last trial's calibration offset off a tracked pose."""
         self.tare: Array = np.zeros(3)
         """The force (3,) that the arm reports at rest, which is subtracted from every reading [N]."""
         self.is_simulated = simulator is not None

@@ -38,7 +38,6 @@ MAX_LAG = 0.25
 MAX_CLOCK_ERROR = 0.2
 """The arm's clock may run fast or slow by this share."""
 SETTLING_SECONDS = 0.4
-SIGN_OF_LIFE_SECONDS = 0.05
 
 
 class _BrokenClauseError(Phys2RealError):
@@ -272,8 +271,5 @@ class ConformanceTest:
 
     def _tick(self) -> float:
         seconds = self._control.tick()
-        now = self._server.state.time
-        self._link.receive(now)
-        if self._link.question is None and now - self._link.asked_at >= SIGN_OF_LIFE_SECONDS:
-            self._link.ask(CalibrationProgress(0, 1), now)
+        self._link.require_sign_of_life(CalibrationProgress(0, 1), self._server.state.time)
         return seconds

@@ -291,6 +291,10 @@ class SimulatorProgress(NamedTuple):
     """Whether a client's controller answers each of the simulated arm's states."""
 
 
+SIGN_OF_LIFE_SECONDS = 0.05
+"""While the arm moves outside a trial, the policy's process must answer this often [s]."""
+
+
 class PolicyLink[Question]:
     """The arm's end of its exchange with the policy's process, while the arm moves.
 
@@ -343,6 +347,12 @@ class PolicyLink[Question]:
         if answer.stop is not None:
             raise answer.stop
         return question, answer
+
+    def require_sign_of_life(self, status: Question, now: float) -> None:
+        """`receive`, and then `ask` if a question is due. It is for a motion that needs nothing from the answers."""
+        self.receive(now)
+        if self.question is None and now - self.asked_at >= SIGN_OF_LIFE_SECONDS:
+            self.ask(status, now)
 
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

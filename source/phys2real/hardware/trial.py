@@ -90,6 +90,7 @@ class TrialRunner:
             self._meet_neighbours()
             self._guards = trial_guards(self._server.cell, self._obj, self._start)
             self._server.is_aside = False
+            self._server.corrected = self._request.corrected
             self._control.take()
             self._approach(self._start)
             self._push()
@@ -135,7 +136,7 @@ class TrialRunner:
         self._log.begin_approach()
         start = self._request.corrected(tracked_start)  # or a large offset would land the pusher on the object
         while True:
-            here = self._last_command
+            here = self._control.last_command
             while server.disturbance is not None:
                 tick = self._approach_tick()
                 self._control.send(*here, velocity=np.zeros(3))
@@ -145,6 +146,7 @@ class TrialRunner:
                 legs = self._plan_approach(start, here)
             except InputError as error:
                 raise Stop("no_route", str(error)) from None
+            self._control.note_planning()
             if all(self._follow_leg(leg) for leg in legs):
                 return
 
@@ -173,7 +175,7 @@ class TrialRunner:
 
     def _approach_tick(self) -> Tick:
         seconds, pose = self._read_sensors()
-        tick = self._describe_tick(seconds, pose, self._last_command.tip[:2])
+        tick = self._describe_tick(seconds, pose, self._control.last_command.tip[:2])
         for guard in self._guards:
             guard.check_approach(tick)
         self._link.receive(self._server.state.time)
@@ -183,7 +185,7 @@ class TrialRunner:
         request = self._request
         cell = self._server.cell
         table = self._server.table_plane
-        set_point = SetPoint(self._last_command.tip[:2], cell.workspace, cell.limits)
+        set_point = SetPoint(self._control.last_command.tip[:2], cell.workspace, cell.limits)
         self._pushing_began = self._server.state.time
         self._log.begin_pushing()
         next_step_at = 0.0
@@ -257,12 +259,6 @@ class TrialRunner:
             scene=self._scene,
             neighbours=self._neighbours,
         )
-
-    @property
-    def _last_command(self) -> TipCommand:
-        """Before the first command, this is the measured pose."""
-        state = self._server.state
-        return self._control.command or TipCommand(state.tip, state.rotation)
 
     @property
     def _pushing_time(self) -> float:

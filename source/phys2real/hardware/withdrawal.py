@@ -21,8 +21,6 @@ from phys2real.hardware.monitors import SceneMonitor
 from phys2real.hardware.occlusion import sight_clearance
 from phys2real.hardware.safety import require_room_for_links
 
-SIGN_OF_LIFE_SECONDS = 0.05
-"""The policy's process must answer this often [s]."""
 CLEAR_VIEW = 0.03
 """The arm is out of the way once it is this far from every line of sight to an object [m]."""
 LEAST_GAIN = 0.01
@@ -101,35 +99,24 @@ class Withdrawal:
         server = self._server
         if not server.has_checked_arm:
             raise InputError("The arm has not passed its pre-flight checks, so it cannot move.")
-        finished = Stop("settled", "")
-        stop = finished
+        stop = self._control.run(self._move)
+        server.is_aside = self._request.aside and stop is None
+        return stop
+
+    def _move(self) -> None:
         try:
-            server.tick()
-            self._control.check_signals_and_fault()
             if self._plan():
                 self._control.take()
                 while not all(map(self._follow, self._plan())):
                     self._wait()
-        except Stop as raised:
-            stop = raised
         except InputError as error:
-            stop = Stop("no_route", str(error))
-        except BaseException:
-            self._control.halt(Stop("unfinished", ""))
-            raise
-        stop = self._control.halt(stop)
-        server.is_aside = self._request.aside and stop is finished
-        return None if stop is finished else stop
-
-    @property
-    def _last_command(self) -> TipCommand:
-        state = self._server.state
-        return self._control.command or TipCommand(state.tip, state.rotation)
+            raise Stop("no_route", str(error)) from None
 
     def _plan(self) -> list[Leg]:
         server = self._server
-        start = self._last_command
-        placed = [(server.solid(name), pose) for name, pose in server.poses.items()]
+        self._control.note_planning()
+        start = self._control.last_command
+        placed = [(server.solid(name), server.corrected(pose)) for name, pose in server.poses.items()]
         cell = among(server.cell, [solid.envelope_at(pose) for solid, pose in placed])
         require_room_for_links([solid.obstacle_at(pose) for solid, pose in placed], cell)
         legs = plan_back_off(server.cell, server.table_plane, placed, *start)
@@ -160,7 +147,7 @@ class Withdrawal:
         return True
 
     def _wait(self) -> None:
-        here = self._last_command
+        here = self._control.last_command
         while self._scene.must_wait:
             self._control.send(*here, velocity=np.zeros(3))
             self._tick("waiting")
@@ -170,9 +157,6 @@ class Withdrawal:
         seconds = self._control.tick()
         server.update_cell()
         self._scene.update(server.cell, server.disturbance, seconds)
-        now = server.state.time
-        self._link.receive(now)
-        if self._link.question is None and now - self._link.asked_at >= SIGN_OF_LIFE_SECONDS:
-            x, y, _ = server.state.tip.tolist()
-            self._link.ask(WithdrawalStatus(phase, (x, y), server.tip_height), now)
+        x, y, _ = server.state.tip.tolist()
+        self._link.require_sign_of_life(WithdrawalStatus(phase, (x, y), server.tip_height), server.state.time)
         return seconds

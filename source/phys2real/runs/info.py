@@ -203,4 +203,6 @@ class TrialGroup(Record):
 class ReplayList(Record):
     """The content of `replays.json`."""
 
+    FORMAT_VERSION: ClassVar[int] = 2
+
     groups: tuple[TrialGroup, ...]

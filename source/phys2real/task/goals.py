@@ -74,6 +74,18 @@ def is_goal_met(
     pose = np.asarray(pose, float)
     if isinstance(goal, Region):
         return goal.polygon.covers(footprint_at(obj, pose))
+    return bool(within(pose, nearest_goal_poses(obj, pose, goal, goal_yaw), tolerance))
+
+
+def nearest_goal_poses(obj: PushObject, poses: Array, goal: Sequence[float], goal_yaw: GoalYaw) -> Array:
+    """The poses (..., 3) that satisfy a goal, and are nearest to the object's.
+
+    Args:
+        obj: The object.
+        poses: Its poses (..., 3).
+        goal: A pose, or a position at which any yaw will do.
+        goal_yaw: Which yaws satisfy a goal pose.
+    """
     yaws = equal_yaws(obj, goal_yaw) if len(goal) == 3 else FREE
     centroid = np.array(shapely.Polygon(obj.outline).centroid.coords[0])
-    return bool(within(pose, nearest_goal(np.array((*goal, 0.0)[:3]), pose, np.array(yaws), centroid), tolerance))
+    return nearest_goal(np.array((*goal, 0.0)[:3]), poses, np.array(yaws), centroid)

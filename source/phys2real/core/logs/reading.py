@@ -48,6 +48,8 @@ _OF_THE_SCENE = (HEIGHT, *POSE_COLUMNS)
 """The optional columns without which a log of several objects, or of a pusher that lifts, would be misread."""
 _LIFT = (0.03, 1.0)
 """In a log without `pusher_height`, a `pusher_z` that spans a length within this range shows a lift [m]."""
+_GLITCH_SHARE = 0.05
+"""This share of the rows may have a `pusher_z` that is too low, such as a 0 for a lost reading."""
 OPTIONAL = ("target_x", "target_y", "latency", "goal_x", "goal_y", "goal_yaw", "confidence")
 """The optional columns that are read only on request."""
 _VECTORS = (("force_x", "force_y"), ("target_x", "target_y"), ("goal_x", "goal_y", "goal_yaw"))
@@ -139,12 +141,12 @@ def _earlier_goals(goals: Array) -> tuple[tuple[int, Pose], ...]:
 
 
 def _pusher_height(columns: dict[str, Array]) -> Array | None:
-    """The tip's height (n,) above the table. If only `pusher_z` shows a lift, its lowest value counts as the table."""
+    """The tip's height (n,) above the table. If only `pusher_z` shows a lift, its lowest level counts as the table."""
     if (height := _known(columns, HEIGHT)) is not None:
         return height[:, 0]
     if (z := _known(columns, "pusher_z")) is None:
         return None
-    above_lowest = z[:, 0] - np.nanmin(z)
+    above_lowest = (z[:, 0] - np.nanquantile(z, _GLITCH_SHARE)).clip(min=0.0)
     return above_lowest if _LIFT[0] < np.nanmax(above_lowest) < _LIFT[1] else None
 
 

@@ -10,12 +10,12 @@ from phys2real.core.episode import Episode
 from phys2real.core.logs.selection import LIFTED
 from phys2real.core.top_view import DrawnObject, TopView, TopViewMotion
 from phys2real.evaluation.grid import Evaluation, ScenarioAndMethod
-from phys2real.evaluation.outcomes import goals_in_force, nearest_goal_poses
+from phys2real.evaluation.outcomes import goals_in_force
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import to_base_frame
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.runs.run import ConfiguredRun
-from phys2real.task.goals import Goal, Region
+from phys2real.task.goals import Goal, Region, nearest_goal_poses
 
 PLAYBACK_SPEED = 2
 """Animations play this many times as fast as real time."""
@@ -92,4 +92,6 @@ def _goal_polygon(run: ConfiguredRun, goal: Goal | None, last_pose: Array) -> Ar
         return ()
     if isinstance(goal, Region):
         return goal.corners
-    return to_base_frame(np.array(run.obj.footprint), nearest_goal_poses(run, last_pose, goal))
+    return to_base_frame(
+        np.array(run.obj.footprint), nearest_goal_poses(run.obj, last_pose, goal, run.settings.goal_yaw)
+    )

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from phys2real.core.episode import MAX_OBJECTS
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import write_whole
 from phys2real.core.processes import child
@@ -21,7 +22,6 @@ from phys2real.hardware.cell import Cell, Payload
 from phys2real.hardware.messages import TrialStatus
 from phys2real.hardware.records import Deployment, DeploymentFolder, TrialRecord
 from phys2real.hardware.simulated_cell.setups import (
-    MAX_OBJECTS,
     CellTruth,
     ForgetMishaps,
     Interference,

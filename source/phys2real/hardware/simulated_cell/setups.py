@@ -32,8 +32,6 @@ START_GAP = 0.04
 """Before a trial, the pusher waits this far from the object [m]."""
 START_HEIGHT = 0.03
 """Before a trial, the pusher's tip waits this far above the table [m]."""
-MAX_OBJECTS = 16
-"""The simulated table holds at most this many objects."""
 MAX_OVERLAP = 0.002
 """Two objects that are to start in touch may overlap by this much [m]."""
 _PARAMETER_FLAWS = {"table_friction", "rod_friction", "position_noise", "yaw_noise", "pose_latency"}
