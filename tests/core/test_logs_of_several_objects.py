@@ -108,3 +108,14 @@ def test_a_pose_is_kept_where_its_name_is_left_out(tmp_path, named_rows, name):
     (read,) = read_log(tmp_path / "log.csv", 0.05).episodes
     assert [track.name for track in read.objects] == [name, "box"]
     assert read.objects[0].pose.tolist() == [[0.6, 0.2, 1.0]] * 3
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "others"), [("object_name", "T-block", ""), ("pusher_height", "-1", "0.003")]
+)
+def test_a_name_in_one_row_or_a_wrong_height_costs_a_log_of_one_object_no_rows(tmp_path, column, cell, others):
+    lines = [f"{0.02 * row},{0.5 + row / 1000},0,0,{0.45 + row / 1000},0,{others}" for row in range(60)]
+    lines[3] = lines[3].removesuffix(others) + cell
+    (tmp_path / "log.csv").write_text("\n".join([f"t,object_x,object_y,object_yaw,pusher_x,pusher_y,{column}", *lines]))
+    (log,) = pushes_in([read_log(tmp_path / "log.csv", 0.05)], "tblock", 0.05, None)
+    assert [len(each.t) for each in log.episodes] == [60]

@@ -48,7 +48,7 @@ def load(import_path: str) -> Any:
         raise InputError(f"Cannot load {import_path}: {describe(error)}. {remedy}") from None
 
 
-def make(import_path: str, *arguments: Any, **options: Any) -> Any:
+def make(import_path: str, /, *arguments: Any, **options: Any) -> Any:
     """Call the factory that a user has named as `module:factory`. Any failure becomes an `InputError`."""
     search_current_folder()
     factory = load(import_path)

@@ -62,6 +62,7 @@ def object_tracks(
     """An episode's `objects` and `pushed`, from its columns. They are empty and None if the log names no object.
 
     A pose without a name takes the only name in its column, or else is called after the column, as in `object2`.
+    If the log lists no objects, an empty `object_name` means the one above, as in a merged column.
 
     Args:
         numbers: (n,) each: the columns by their names. Those of `NAME_COLUMNS` hold indices into `texts`, or NaN.
@@ -93,6 +94,9 @@ def object_tracks(
                 tracks[int(code)] = tracks[int(code)]._replace(true_pose=true_pose)
     pushed = np.full(len(unknown), NO_OBJECT)
     codes = numbers.get(PUSHED, unknown)
+    if not tracks:
+        known = np.flatnonzero(np.isfinite(codes))
+        codes = codes[known[(np.searchsorted(known, np.arange(len(codes)), side="right") - 1).clip(min=0)]]
     for code in np.unique(codes[np.isfinite(codes)]):
         track_of(code).pose[codes == code] = stacked(("object_x", "object_y", "object_yaw"))[codes == code]
         pushed[codes == code] = list(tracks).index(int(code))

@@ -71,7 +71,7 @@ def pushes_of(log: Log, name: str | None, object_height: float) -> Log:
     for episode in log.episodes:
         is_kept = np.ones(len(episode.t), bool)
         if episode.pusher_height is not None:
-            lowest = float(np.nanmin(episode.pusher_height))
+            lowest = max(float(np.nanmin(episode.pusher_height)), 0.0)
             highest: float = min(lowest + LIFTED, max(object_height, LIFTED))
             is_kept &= ~(episode.pusher_height > highest)
         if episode.pushed is not None:
