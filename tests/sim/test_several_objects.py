@@ -10,6 +10,8 @@ from several_objects import LOW, RADIUS, SETTINGS, box_at, contacts_of, failures
 
 from phys2real import InputError
 from phys2real.core.episode import FELL, TOPPLED, TOUCHED
+from phys2real.geometry.poses import polar
+from phys2real.objects.model import flat_object
 from phys2real.sim import mujoco_world
 from phys2real.sim.engines import open_world
 from phys2real.sim.mujoco_world import FLANGE_RADIUS, MujocoWorld
@@ -51,6 +53,17 @@ def test_an_object_moves_among_sleeping_ones_as_it_does_alone():
     assert np.degrees(np.abs(ends[0][:, 2])).max() > 15
     assert ends[1][:, :2] == pytest.approx(ends[0][:, :2], abs=0.001)
     assert np.degrees(ends[1][:, 2]) == pytest.approx(np.degrees(ends[0][:, 2]), abs=2)
+
+
+def test_an_untouched_object_stays_where_it_is_wherever_its_centre_of_mass_lies():
+    oval = flat_object("oval", (polar(1.0, np.linspace(0, 6, 16)) * (0.012, 0.04)).tolist(), 0.012, 0.03)
+    coms = np.random.default_rng(0).uniform(-1, 1, (6, 2)) * (0.006, 0.025)
+    ovals = [box_at(0.1 * index, 0.0, obj=oval, mass=0.03, com=com) for index, com in enumerate(coms)]
+    world = MujocoWorld(setup_of([ovals], (0.0, 0.3, LOW)))
+    before = world.pose
+    for x in np.linspace(0.01, 0.3, 15):
+        lead_through(world, (x, 0.3, LOW))
+    assert (np.abs(world.pose - before) < (0.001, 0.001, 0.02)).all()
 
 
 def test_each_object_of_each_trial_has_its_own_weight_and_friction_on_the_table():
