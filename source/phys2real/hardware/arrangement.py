@@ -29,8 +29,8 @@ from phys2real.hardware.session import FAILURES, NotReadyError, TrialSession, re
 from phys2real.hardware.simulated_cell.table_truth import TableTruth
 from phys2real.objects.outline import corners_of
 from phys2real.runs.run import ConfiguredRun
-from phys2real.task.goals import Goal, Region, footprint_at, is_goal_met
-from phys2real.task.scene import equal_yaws, is_position_alone, nearest_goal
+from phys2real.task.goals import Goal, Region, footprint_at, is_goal_met, nearest_goal_poses
+from phys2real.task.scene import equal_yaws, is_position_alone
 from phys2real.task.surroundings import MAX_OBSTACLE_CORNERS, Obstacle
 
 REPLANNED_STOPS = frozenset({"no_route", "untracked", "object_moved", "other_moved", "other_missing"})
@@ -328,8 +328,7 @@ def _errors(run: ConfiguredRun, pose: Pose, goal: Goal) -> dict[str, float]:
     if isinstance(goal, Region):
         return {}
     yaws = equal_yaws(run.obj, run.settings.goal_yaw if len(goal) == 3 else "free")
-    nearest = nearest_goal(np.array((*goal, 0.0)[:3]), np.array(pose), np.array(yaws), run.scene.centroid[0])
-    distance, angle = pose_error(pose, nearest)
+    distance, angle = pose_error(pose, nearest_goal_poses(run.obj, np.array(pose), goal, run.settings.goal_yaw))
     return {"position_error": float(distance)} | ({"yaw_error": float(angle)} if not is_position_alone(yaws) else {})
 
 
