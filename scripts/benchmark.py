@@ -17,6 +17,7 @@ BENCHMARKS = {
     "topple": Benchmark("topple", "which objects are refused as likely to topple, and which do in plain MuJoCo"),
     "foot": Benchmark("tidy.foot", "upright, tall objects in plain MuJoCo, with the foot and with the rod"),
     "tidy": Benchmark("tidy.mujoco", "several objects change places or are sorted, in plain MuJoCo"),
+    "tidy-isaaclab": Benchmark("tidy.isaaclab", "the Franka makes three objects change places, in Isaac Lab"),
     "tidy-client": Benchmark("tidy.real_client", "three objects change places through the real client, by depth alone"),
     "pusht": Benchmark("any_object.pusht", "the run `any` in gym-pusht, by that environment's own rule"),
     "mpc": Benchmark("mpc", "the method `mpc` on the standard trial, and the time of its step"),

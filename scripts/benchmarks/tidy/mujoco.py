@@ -29,6 +29,7 @@ from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.outline import width_across
 from phys2real.objects.shapes import generate_shapes
 from phys2real.runs.compatibility import hazard_in_task
+from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.settings import Tolerances
 
@@ -42,7 +43,7 @@ TRIALS = {2: 100, 3: 100, 4: 100, SORTED: 50}
 """The number of published trials, by the number of objects."""
 SECONDS = 60.0
 """A trial may take this long for each object [s]. One that fails counts with all that time."""
-BATCH = 10
+BATCH = {"mujoco": 10, "isaaclab": 32}
 """Trials run, and are kept, in batches of this many."""
 
 type Pool = Mapping[str, ConfiguredRun]
@@ -112,13 +113,14 @@ def draw_scene(pool: Pool, count: int, seed: int, index: int) -> TableScene:
     return TableScene({name: pool[name] for name in starts}, starts, goals, (seed, count, index))
 
 
-def _run_batch(pool: Pool, count: int, seed: int, indices: range, work: Path) -> list[TrialSummary]:
+def _run_batch(
+    pool: Pool, count: int, seed: int, indices: range, work: Path, engine: TrialEngine
+) -> list[TrialSummary]:
     """The trials are kept in `work`, and not run again."""
     kept = work / f"trials-{count}-{seed}-{indices.start}-{indices.stop}.json"
     if not kept.exists():
-        trials = run_scenes(
-            [draw_scene(pool, count, seed, index) for index in indices], seconds=SECONDS, tolerance=TOLERANCE
-        )
+        scenes = [draw_scene(pool, count, seed, index) for index in indices]
+        trials = run_scenes(scenes, engine=engine, seconds=SECONDS, tolerance=TOLERANCE)
         rows = [
             TrialSummary(each.cause, each.culprit, each.time, float(episode.t[-1]), each.moves or 0, each.bumped)
             for each, episode in trials
@@ -141,15 +143,26 @@ def _cells(trials: Sequence[TrialSummary]) -> list[str]:
     ]
 
 
-def _arranging_rows(pool_of: Callable[[bool], Pool], trials: Mapping[int, int], seed: int, work: Path) -> Rows:
+def arranging_rows(
+    pool_of: Callable[[bool], Pool], trials: Mapping[int, int], seed: int, work: Path, engine: TrialEngine = "mujoco"
+) -> Rows:
+    """Run the trials, and give a row for each number of objects.
+
+    Args:
+        pool_of: Gives the objects to draw from, by whether they must be small.
+        trials: The number of trials, by the number of objects.
+        seed: Decides the trials.
+        work: Where this engine's finished trials are kept.
+        engine: The physics engine.
+    """
     rows = [["Task", "Success", "Time", "Until done", "Moves", "Bumped", "Struck or toppled", "Failures"]]
     with Progress() as progress:
         for count, total in trials.items():
             task = f"{count} objects {'are sorted' if count == SORTED else 'change places'}"
             pool, done = pool_of(count == SORTED), []
-            for first in range(0, total, BATCH):
+            for first in range(0, total, BATCH[engine]):
                 progress.show(task, first, total)
-                done += _run_batch(pool, count, seed, range(first, min(first + BATCH, total)), work)
+                done += _run_batch(pool, count, seed, range(first, min(first + BATCH[engine], total)), work, engine)
             rows.append([task, *_cells(done)])
     return rows
 
@@ -173,7 +186,7 @@ def _planning_rows(pool: Pool, scenes: int, seed: int) -> Rows:
 
 def arranging_table(data: Path, work: Path) -> Rows:
     """Household scans change places, and the same scans, shrunk, are sorted."""
-    return _arranging_rows(partial(scans, data / "household", work / "tidy"), TRIALS, SEED, work / "tidy")
+    return arranging_rows(partial(scans, data / "household", work / "tidy"), TRIALS, SEED, work / "tidy")
 
 
 def planning_table(data: Path, work: Path) -> Rows:
@@ -186,7 +199,7 @@ def arrange_objects(
     work: Path = Path("tidy"),
     measure: Literal["trials", "planning"] = "trials",
     objects: tuple[int, ...] = tuple(TRIALS),
-    trials: int = BATCH,
+    trials: int = BATCH["mujoco"],
     seed: int = 0,
 ) -> Rows:
     """Count the trials in which every object ends within 2 cm and 0.1 rad of its goal, or within its region.
@@ -203,7 +216,7 @@ def arrange_objects(
     pool_of = partial(generated, work) if meshes is None else partial(scans, meshes, work)
     if measure == "planning":
         return _planning_rows(pool_of(True), trials, seed)
-    return _arranging_rows(pool_of, dict.fromkeys(objects, trials), seed, work)
+    return arranging_rows(pool_of, dict.fromkeys(objects, trials), seed, work)
 
 
 def cli(arguments: list[str], program: str) -> int:
