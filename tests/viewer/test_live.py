@@ -23,6 +23,7 @@ from phys2real.evaluation.layouts import among_obstacles
 from phys2real.evaluation.trials import standard_trials
 from phys2real.geometry.poses import to_base_frame
 from phys2real.hardware.records import DeploymentFolder
+from phys2real.objects.pusher import Pusher
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.engines import open_engine
 from phys2real.task.surroundings import Obstacle
@@ -31,7 +32,7 @@ from phys2real.viewer.demo_simulation import DemoSimulation
 from phys2real.viewer.live import ClipFrame, Conclusion, Finished, LiveFeed, live_page
 from phys2real.viewer.live_deployment import DeploymentFeed
 from phys2real.viewer.live_simulation import CLIP_STEPS, show_evaluation, show_training
-from phys2real.viewer.scene import Moment
+from phys2real.viewer.scene import Moment, SceneObject, Scenery
 from phys2real.viewer.serving import LOOPBACK, Address
 
 
@@ -151,6 +152,13 @@ def test_the_page_gives_way_to_the_work_though_it_has_a_session_of_its_own():
         assert all(os.getpriority(os.PRIO_PROCESS, thread.id) >= 10 for thread in page.threads())
         for autogroup in Path(f"/proc/{page.pid}").glob("autogroup"):
             assert int(autogroup.read_text().split()[-1]) >= 10
+
+
+def test_a_page_that_is_still_building_its_scene_when_the_work_ends_is_waited_for(monkeypatch, capfd, tblock):
+    monkeypatch.setattr("phys2real.viewer.live.SILENCE_SECONDS", 0.0)
+    with live_page(Address(LOOPBACK, 0), "eval", "", plays_every_clip=True) as feed:
+        feed.begin("title", [Scenery([SceneObject(tblock, None)], Pusher())])
+    assert "for the page to be opened" in capfd.readouterr().err
 
 
 @pytest.fixture

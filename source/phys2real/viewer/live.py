@@ -29,6 +29,8 @@ START_SECONDS = 60.0
 """The time limit for the page's process to start [s]."""
 SILENCE_SECONDS = 20.0
 """Once the work is over, a page whose process says nothing for this long is given up."""
+LOADING_SECONDS = 120.0
+"""A page that plays every clip has this long for its first word. On a busy machine it builds full tables slowly."""
 _LIVE_BACKLOG = 50
 
 
@@ -155,7 +157,7 @@ def live_page(address: Address, command: str, introduction: str, plays_every_cli
                     _wait_for_end(feed, control)
                 raise
             with suppress(*[KeyboardInterrupt] * plays_every_clip):
-                _wait_for_end(feed, control)
+                _wait_for_end(feed, control, LOADING_SECONDS if plays_every_clip else SILENCE_SECONDS)
         finally:
             feed.finish()
             process.kill()  # it holds nothing that could be lost, and may be starved of time
@@ -168,11 +170,18 @@ def _port(control: Connection) -> int:
     raise Phys2RealError("The viewer did not start. Set PHYS2REAL_DEBUG=1 to see why, or leave out --view.")
 
 
-def _wait_for_end(feed: LiveFeed, control: Connection) -> None:
-    """Until it is done, the page's process keeps sending its reason to go on, which the user is told once."""
+def _wait_for_end(feed: LiveFeed, control: Connection, patience: float = SILENCE_SECONDS) -> None:
+    """Until it is done, the page's process keeps sending its reason to go on, which the user is told once.
+
+    Args:
+        feed: The page's feed, which is finished here.
+        control: Where the reasons arrive.
+        patience: How long the first one may take [s].
+    """
     feed.finish()
     told = ""
     with suppress(EOFError, OSError):
-        while control.poll(SILENCE_SECONDS) and (reason := control.recv()) is not None:
+        while control.poll(patience) and (reason := control.recv()) is not None:
+            patience = SILENCE_SECONDS
             if reason != told:
                 note(told := reason)

@@ -23,12 +23,12 @@ from phys2real.runs.run import Run
 from phys2real.sim.environment import PushVecEnv
 from phys2real.task.surroundings import Obstacle
 from phys2real.viewer.live import MOST_SHOWN, LiveFeed
-from phys2real.viewer.scene import Moment, ObjectState, SceneObject, Scenery, method_title, pushing_tip
+from phys2real.viewer.scene import MOST_UNCROWDED, Moment, ObjectState, SceneObject, Scenery, method_title, pushing_tip
 
 CLIP_STEPS = 40
 """Training runs far faster than real time, so it sends this many steps, and no more until they have been played."""
 MOST_TABLES = 4
-"""The most trials of several objects that are shown side by side. With more, their names could not be read."""
+"""The most trials of a few objects that are shown side by side. A crowd is shown alone, so its names can be read."""
 TRAINING_INTRODUCTION = (
     "A policy is learning to push objects to their green goals. These are a few of its simulated environments, each "
     "with the pusher alone and no arm, for a few seconds at a time."
@@ -127,7 +127,7 @@ def _evaluation_sceneries(evaluation: Evaluation, environments: int) -> list[Sce
         layouts = itertools.islice(itertools.cycle(evaluation.trials.layouts), min(environments, MOST_SHOWN))
         return [replace(scenery, obstacles=layout, has_franka=environments == 1) for layout in layouts]
     sceneries = []
-    for scene in evaluation.scenes[:MOST_TABLES]:
+    for scene in evaluation.scenes[: MOST_TABLES if len(evaluation.objects) <= MOST_UNCROWDED else 1]:
         objects = [
             SceneObject(own.obj, own.object_folder, name, scene.goals.get(name), own.settings.goal_yaw, tuple(com))
             for (name, own), com in zip(scene.runs.items(), scene.conditions.com.tolist(), strict=True)
