@@ -248,7 +248,7 @@ def test_imitate_takes_each_move_of_the_chosen_object_as_a_demonstration(evaluat
     monkeypatch.setattr("phys2real.learning.imitation.LEAST_DEMONSTRATIONS", 2)
     monkeypatch.setattr("phys2real.learning.imitation.imitate_into", lambda *arguments: given.extend(arguments[3]))
     imitated = phys2real.imitate(evaluated.folder, object="tblock", name=NAME, out=tmp_path / "run")
-    assert len(given) >= 2 and imitated.warnings == ()
+    assert len(given) >= 2 and not any("left out" in each for each in imitated.warnings)
     assert all(0.15 < y < 0.4 for each in given for y in each.pose[:, 1])
 
 

@@ -262,6 +262,18 @@ def test_a_driver_that_fails_when_it_is_asked_for_its_reach_is_an_input_error(be
         reach_of(cell, 0.0, 0.1)
 
 
+def test_a_flag_is_not_taken_for_a_fault():
+    with pytest.raises(TypeError, match="Stop or None"):
+        ArmState(tip=START, fault=False)
+
+
+def test_a_driver_is_made_once_however_many_questions_a_plan_puts_to_it(bench):
+    cell = read_cell(bench())
+    post = Obstacle(polygon=[(0.55, 0.0), (0.6, 0.0), (0.6, 0.05)], height=0.1)
+    assert reach_of(cell, 0.0, 0.1) == reach_of(cell.with_obstacles([post]), 0.0, 0.2) == (0.0, 1.0)
+    assert calls() == ["factory", "reach", "reach"]
+
+
 def test_a_drivers_options_keep_their_letter_case(bench):
     assert read_cell(bench("useTCP = true, axes = { X = 1, x = 2 }")).arm.options == {
         "useTCP": True,

@@ -57,6 +57,8 @@ class ArmState:
             if value.shape != shape:
                 raise ValueError(f"the {name} of an ArmState must have the shape {shape}, not {value.shape}")
             object.__setattr__(self, name, value)
+        if not isinstance(self.fault, Stop | None):
+            raise TypeError(f"the fault of an ArmState must be a Stop or None, not {self.fault!r}")
 
     @property
     def robot_from_tip(self) -> Array:
@@ -173,15 +175,22 @@ def make_arm(cell: Cell) -> Arm:
     return arm
 
 
+_asked_arms: dict[tuple[int, str], Arm] = {}
+"""The arms that `ask_arm` has made. A factory may be slow, and one plan asks many questions."""
+
+
 def ask_arm[Answer](cell: Cell, question: Callable[[Arm], Answer]) -> Answer:
     """Put a question to an arm that is not connected. If the driver raises or hangs, this raises `InputError`."""
     plugins.search_current_folder()
-    plugins.load(cell.arm.driver)  # some libraries can be imported only by the main thread
+    factory = plugins.load(cell.arm.driver)  # some libraries can be imported only by the main thread
+    key = id(factory), cell.model_dump_json(exclude={"obstacles", "table", "workspace"})  # a camera changes these
     answer: Future[Answer] = Future()
 
     def ask() -> None:
         try:
-            answer.set_result(question(make_arm(cell)))
+            if key not in _asked_arms:
+                _asked_arms[key] = make_arm(cell)
+            answer.set_result(question(_asked_arms[key]))
         except Phys2RealError as error:
             answer.set_exception(error)
         except BaseException as error:
