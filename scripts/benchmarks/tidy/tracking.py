@@ -16,9 +16,9 @@ import shapely
 import tyro
 from numpy.random import Generator
 
-from benchmarks.any_object.held_out import import_household
 from benchmarks.tables_of_results import Rows, markdown, rate
 from benchmarks.tidy.scenes import TOLERANCE, draw_swap
+from benchmarks.topple import imported
 from phys2real.core.terminal import Progress
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import motion_between, moved, polar, to_base_frame, wrap
@@ -152,7 +152,7 @@ class TrackedScene:
     def show(self, tip: Sequence[float] | Array) -> tuple[dict[str, Array], float]:
         """Track the next frame. Return the usable poses (3,) by the tracker's names, and the CPU time [s]."""
         joints = pushing_posture(np.array(tip[:2]), CELL.pusher.length + tip[2])
-        things = [Placed(body, planar_transform(self.poses[name], 0.0)) for name, body in self._bodies.items()]
+        things = [Placed(body, planar_transform(tuple(self.poses[name]), 0.0)) for name, body in self._bodies.items()]
         began, rendering = time.process_time(), time.thread_time()
         frame = self._renderer.render([*self._arm.at(joints), *things], next(self._clock))
         posture = fr3_posture(joints, CELL.pusher.length)
@@ -254,8 +254,10 @@ def track_pushes(folders: tuple[Path, ...], /, scenes: int = 6, seed: int = 0) -
 
 
 def tracking_table(data: Path, work: Path) -> Rows:
-    """Ten scenes of four household objects, drawn from all of them."""
-    return track_pushes(tuple(import_household(data / "household", work / "objects")), 10, SEED)
+    """Twelve scenes of four household objects, drawn from all of them."""
+    (work / "tidy").mkdir(parents=True, exist_ok=True)
+    meshes = sorted((data / "household").glob("*.stl"))
+    return track_pushes(tuple(imported(mesh, work / "tidy") for mesh in meshes), 12, SEED)
 
 
 def cli(arguments: list[str], program: str) -> int:

@@ -378,5 +378,8 @@ def judge(registration: Registration, pose: Array) -> PoseMatch:
             rivals = [registration.refined(each, FINE_SCALES[1:], PUSHED_LEAN, holds_yaw=True) for each in rivals]
         return min(evidence.margin_over(weigh(registration, rival)) for rival in rivals)
 
+    is_learned = registration.surface.unseen is not None
+    if is_learned and registration.surface.is_round:
+        return PoseMatch(pose, evidence, margin(shift), 0.0)
     # The noisy normals of a learned model misjudge the shift that makes up for a turn, so its rivals are fitted.
-    return PoseMatch(pose, evidence, margin(shift), margin(turn, registration.surface.unseen is not None))
+    return PoseMatch(pose, evidence, margin(shift), margin(turn, is_refitted=is_learned))
