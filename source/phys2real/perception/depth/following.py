@@ -46,7 +46,8 @@ class _RestingSurface:
         columns, rows = np.rint(posed.frame.project(points)).clip(0, last).astype(int).T
         self._pixels = rows, columns
         self._farthest = points[:, 2] + DEPTH_CHANGE * points[:, 2] ** 2
-        self._was_covered = ~self._sees_through(posed)
+        # Along a silhouette, holes come and go, and what shows in them is no sign of motion.
+        self._was_covered = (posed.frame.depth[self._pixels] > 0) & ~self._sees_through(posed)
 
     def is_uncovered(self, posed: PosedFrame) -> bool:
         """Whether the object has moved. An occluder only ever brings the depths nearer."""

@@ -286,8 +286,14 @@ def _confidence(small: float, large: float) -> float:
     return large**3 / (large**3 + small**3) if large > 0 else 0.0
 
 
-def weigh(registration: Registration, pose: Array) -> PoseEvidence:
-    """Compare the frame with the model at this pose (6,)."""
+def weigh(registration: Registration, pose: Array, excuses_neighbours: bool = True) -> PoseEvidence:
+    """Compare the frame with the model.
+
+    Args:
+        registration: The model and the measured points.
+        pose: The model's pose (6,).
+        excuses_neighbours: Whether to discount the fringe that lies on other things. The misfit does not depend on it.
+    """
     view = registration.view
     surface = registration.surface
     expected = registration.expected
@@ -317,7 +323,7 @@ def weigh(registration: Registration, pose: Array) -> PoseEvidence:
         is_high = points[:, 2] > surface.height + view.tolerance
         is_fringe &= is_high | ~is_inside_convex(surface.envelope_corners, points[:, :2])
     fringe_areas = registration.measured_areas[is_fringe] / (4 * math.sqrt(seen))
-    if fringe_areas.sum() > WIDEST_FRINGE / 2:  # a narrower fringe passes anyway
+    if excuses_neighbours and fringe_areas.sum() > WIDEST_FRINGE / 2:  # a narrower fringe passes anyway
         is_own = is_inside_convex(surface.envelope_corners, points[is_fringe, :2])
         is_own |= _continues_surface(registration, pose, is_fringe)
         neighbour_weight = np.interp(np.median(errors[is_on]), CLOSE_FIT, (NEIGHBOUR_WEIGHT, 1.0))
@@ -376,10 +382,10 @@ def judge(registration: Registration, pose: Array) -> PoseMatch:
         rivals = [registration.surface.stepped(pose, sign * step) for sign in (1, -1)]
         if is_refitted:
             rivals = [registration.refined(each, FINE_SCALES[1:], PUSHED_LEAN, holds_yaw=True) for each in rivals]
-        return min(evidence.margin_over(weigh(registration, rival)) for rival in rivals)
+        return min(evidence.margin_over(weigh(registration, rival, excuses_neighbours=False)) for rival in rivals)
 
     is_learned = registration.surface.unseen is not None
-    if is_learned and registration.surface.is_round:
+    if registration.surface.hides_yaw:
         return PoseMatch(pose, evidence, margin(shift), 0.0)
     # The noisy normals of a learned model misjudge the shift that makes up for a turn, so its rivals are fitted.
     return PoseMatch(pose, evidence, margin(shift), margin(turn, is_refitted=is_learned))

@@ -18,7 +18,6 @@ import numpy as np
 import shapely
 import trimesh
 from scipy.spatial import KDTree
-from scipy.spatial.transform import Rotation
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array, Point
@@ -200,7 +199,7 @@ class SurfaceModel:
         last_pose, matrix = self._last_transform
         if pose.tobytes() != last_pose:  # most calls in a row are about one pose
             x, y, yaw, lift, roll, pitch = pose.tolist()
-            turn, lean = Rotation.from_rotvec([(0.0, 0.0, yaw), (roll, pitch, 0.0)]).as_matrix()
+            turn, lean = (cv2.Rodrigues(np.array(each))[0] for each in ((0.0, 0.0, yaw), (roll, pitch, 0.0)))
             matrix = np.eye(4)
             matrix[:3, :3] = turn @ lean
             matrix[:3, 3] = turn @ (self.middle - lean @ self.middle) + (x, y, lift)
@@ -217,7 +216,8 @@ class SurfaceModel:
 
     def centre_at(self, pose: Array) -> Array:
         """The point (2,) of the table that is under the centre of the object at `pose`."""
-        return to_base_frame(self.centre, pose[:3])
+        centre = complex(*pose[:2]) + cmath.rect(1, pose[2]) * complex(*self.centre)
+        return np.array([centre.real, centre.imag])
 
     def turned(self, pose: Array, turn: float) -> Array:
         """The pose after a turn [rad] about the object's centre."""
@@ -302,6 +302,11 @@ class SurfaceModel:
     def is_round(self) -> bool:
         """Whether the outline is the same at every yaw."""
         return all(self.looks_same_after(turn) for turn in np.radians([25, 50, 90]))
+
+    @property
+    def hides_yaw(self) -> bool:
+        """Whether it is round, and only a scan's errors or the part that has been seen could seem to fix its yaw."""
+        return self.is_round and (self.unseen is not None or self.symmetry_order == CONTINUOUS)
 
     @cached_property
     def turns_that_only_keep_outline(self) -> list[float]:

@@ -30,7 +30,7 @@ from phys2real.perception.depth.registration import (
     weigh,
 )
 from phys2real.perception.depth.search import PoseCandidate, search
-from phys2real.perception.depth.surface import CONTINUOUS, PlacedSurface, SurfaceModel
+from phys2real.perception.depth.surface import PlacedSurface, SurfaceModel
 from phys2real.perception.depth.texture import Texture, TextureImage
 from phys2real.perception.depth.view import PosedFrame
 
@@ -171,9 +171,7 @@ class PoseTracker:
         """Settle the yaw of a match whose position is sure, and remember it."""
         pose = match.pose
         source: YawSource | None = "shape"
-        # A scan's errors, or the part of a round object that has been seen so far, may seem to fix its yaw, and do not.
-        may_mislead = self.surface.unseen is not None or self.surface.symmetry_order == CONTINUOUS
-        if match.yaw_confidence < LEAST_CONFIDENCE or (self.surface.is_round and may_mislead):
+        if match.yaw_confidence < LEAST_CONFIDENCE:
             pose, source = self._without_help_from_shape(registration, image, pose)
         if source is not None or (self.surface.is_round and not self._texture.keyframes):
             self._texture.note(image, PlacedSurface(self.surface, pose))
