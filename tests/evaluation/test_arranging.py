@@ -82,9 +82,11 @@ def test_a_region_is_met_exactly_when_it_covers_the_object():
 
 @pytest.fixture
 def led(monkeypatch):
-    """Run a scene in MuJoCo with a pusher that is led through waypoints, while it claims to push `a`."""
+    """Run a scene once for each list of waypoints, with a pusher that is led through it while it claims to push `a`."""
 
-    def run(scene, *waypoints, seconds=40):
+    def run(scene, *paths, seconds=40, engine="mujoco"):
+        unused = iter(paths)
+
         class Led:
             def __init__(self, *arguments):
                 belief = Belief((0.0, 0.0), (0.01, 0.01))
@@ -92,6 +94,7 @@ def led(monkeypatch):
                 self.move = SimpleNamespace(
                     name="a", purpose="goal", goal=STARTS["a"], may_touch=(), controller=controller
                 )
+                waypoints = next(unused)
                 self.left = [(*scene.pusher_start[:2], 0.15), (*waypoints[0][:2], 0.15), *waypoints]
                 self.is_done = False
 
@@ -105,8 +108,7 @@ def led(monkeypatch):
                 return self.left[0]
 
         monkeypatch.setattr(arranging, "Arranger", Led)
-        (trial,) = run_scenes([scene], seconds=seconds)
-        return trial
+        return run_scenes([scene] * len(paths), seconds=seconds, engine=engine)
 
     return run
 
@@ -127,13 +129,32 @@ TABLE = ((0.0, -0.6), (0.9, -0.6), (0.9, 0.2), (0.0, 0.2))
     ],
 )
 def test_each_mishap_is_named_with_its_object(led, waypoints, surroundings, expected):
-    outcome, episode = led(squares({"a": STARTS["a"]}, **surroundings), *waypoints)
+    ((outcome, episode),) = led(squares({"a": STARTS["a"]}, **surroundings), waypoints)
     assert (outcome.cause, outcome.culprit, outcome.bumped) == expected
     assert episode.t[-1] < 20  # it ends at once, and not at its time limit
 
 
+@pytest.mark.long
+@pytest.mark.isaaclab
+@pytest.mark.filterwarnings("ignore")
+def test_isaac_lab_finds_touches_and_falls_though_it_has_no_obstacles_and_no_edges(led):
+    wall = Obstacle(polygon=[(0.6, 0.05), (0.62, 0.05), (0.62, 0.15), (0.6, 0.15)], height=0.04)
+    scene = squares({"a": (0.45, 0.1, 0.0)}, table=TABLE, obstacles=(wall,))
+    low = TIP_CLEARANCE
+    cases = [
+        ([(0.5, -0.1, low)], ("struck", "b")),
+        ([(0.5, 0.04, low), (0.5, 0.25, low)], ("fell", "a")),
+        ([(0.44, 0.1, low), (0.55, 0.1, low)], ("touched", "a")),
+        ([(0.61, 0.0, low), (0.61, 0.1, low)], ("touched", None)),
+        ([(0.61, 0.0, HIGH), (0.61, 0.17, HIGH)], ("missed", "a")),
+    ]
+    paths, expected = zip(*cases, strict=True)
+    trials = led(scene, *paths, engine="isaaclab")
+    assert tuple((outcome.cause, outcome.culprit) for outcome, _ in trials) == expected
+
+
 def test_the_time_limit_counts_for_each_goal(led):
-    outcome, episode = led(squares({"a": (0.5, 0.3, 0.0), "b": (0.5, -0.3, 0.0)}), (0.6, 0.0, HIGH), seconds=0.8)
+    ((outcome, episode),) = led(squares({"a": (0.5, 0.3, 0.0), "b": (0.5, -0.3, 0.0)}), [(0.6, 0.0, HIGH)], seconds=0.8)
     assert (outcome.cause, outcome.culprit) == ("time", "a")
     assert (outcome.time, episode.t[-1]) == pytest.approx((1.6, 1.6))
 
