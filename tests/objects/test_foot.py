@@ -186,6 +186,12 @@ def test_a_slender_can_stays_up_at_its_steady_speed_but_not_at_that_of_a_box(sha
     assert (data.qpos[3] < 0.05) == topples
 
 
+def test_a_long_rod_pushes_a_slender_can_as_slowly_as_the_foot_and_a_stout_one_at_full_speed():
+    slender, stout, rod = upright_can(0.025, 0.2), upright_can(0.033, 0.11), Pusher(length=0.21)
+    assert steady_speed(slender, rod) == steady_speed(slender, FOOT)
+    assert steady_speed(stout, rod) > 0.1
+
+
 def test_a_can_that_the_slowest_push_may_rock_over_is_refused_and_the_foot_is_not_named():
     can = upright_can(0.016, 0.2)
     assert find_hazard(can, None, FOOT).kind == "tips"
