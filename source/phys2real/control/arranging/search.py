@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
+from shapely import affinity
 
 from phys2real.control.arranging import parting, places
-from phys2real.control.arranging.tabletop import Poses, Step, StuckError, Tabletop, without
+from phys2real.control.arranging.tabletop import Poses, Step, StuckError, Tabletop, delay_of, without
 from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Pose
+from phys2real.geometry.poses import Pose, length
 from phys2real.task.goals import Goal, Region
 
 type Plan = list[Step]
@@ -27,12 +28,14 @@ _MOVE_COST = 0.3
 """Lifting, landing and settling take as long as pushing this far [m]."""
 _FLIGHT_COST = 0.6
 """The lifted pusher covers a metre in the time that it takes to push this far [m]."""
-_ROUTE_GAPS = (0.07, 0.035, 0.0, -0.05, -math.inf)
+_ROUTE_GAPS = (0.07, 0.035, 0.0, -0.03, -0.06, -0.09, -math.inf)
 """How far a parked object is tried from the ways that others would take without it [m]. Below zero, they swerve."""
-_SWERVING_COST = 1.0
+_NO_WAY_ON = 60.0
+"""The cost of a parking place from which no route leads to the object's goal unless another object moves [m]."""
+_SIDE_SHIFTS = (0.06, 0.12, 0.2, 0.3)
+"""A route's area is repeated this far to one side, to keep parked objects off that side [m]."""
 _WORTH_A_MOVE = 0.7
 """A delay of more than this is worth avoiding by parking another object [m]."""
-_PARKINGS_RATED = 6
 _PARKINGS_COMPARED = 3
 _ORDERS_COMPARED = 3
 _PUSHER_ROOM = 0.04
@@ -49,6 +52,15 @@ class Effort(NamedTuple):
     """After this many, the first plan that is found will do."""
     most: int
     """After this many, the search gives up."""
+
+
+class _Unblocking(NamedTuple):
+    """Steps that park some objects, and then take the named one to its goal."""
+
+    cost: float
+    """An estimate of what the parking adds to the plan [m]."""
+    name: str
+    steps: Plan
 
 
 class PlanSearch:
@@ -103,7 +115,7 @@ class PlanSearch:
         item = self._table.items[name]
         if makes_room:
             nearest = self._table.near(item.hull(poses[name]), without(poses, [name]), 2 * _PUSHER_ROOM)[:1]
-            starts = [steps for _, steps in self._parkings(name, nearest, poses, _ROUTE_GAPS[:2])] if nearest else []
+            starts = [each.steps for each in self._parkings(name, nearest, poses, _ROUTE_GAPS[:2])] if nearest else []
         else:
             starts = [steps for steps in [self._relocation(name, poses)] if steps]
         for steps in starts:
@@ -168,8 +180,7 @@ class PlanSearch:
         blocker = min(costs, key=costs.__getitem__, default=None)
         if blocker is None or costs[blocker] > self._pushing_cost(direct) - _WORTH_A_MOVE:
             return None
-        options = [(score, name, steps) for score, steps in self._parkings(name, [blocker], poses)]
-        for _, steps in self._with_onward_moves(options, poses)[:1]:
+        for _, _, steps in self._parkings(name, [blocker], poses)[:1]:
             # A neighbour that has yet to move has a way to go in any case, but one that was placed must go back too.
             parkings = 1 if blocker in self._pending(poses) else 2
             if parkings * self._pushing_cost(steps[:-1]) + self._pushing_cost(steps[-1:]) < self._pushing_cost(direct):
@@ -267,24 +278,16 @@ class PlanSearch:
         blockers = {name: found for name in names if (found := self._blockers(name, poses))}
         for count in sorted(set(map(len, blockers.values()))):
             options = []
-            for name in (name for name in blockers if len(blockers[name]) == count):
-                options += [(score, name, steps) for score, steps in self._parkings(name, blockers[name], poses)]
-                if options and self._is_tired:
-                    break
-            options.sort(key=lambda option: option[0])
-            for batch in itertools.batched(options, 1 if self._is_tired else _PARKINGS_RATED):
-                yield from self._with_onward_moves(batch, poses)
+            waiting = [name for name in blockers if len(blockers[name]) == count]
+            while waiting:
+                name = waiting.pop(0)
+                options += self._parkings(name, blockers[name], poses)
+                if self._is_tired or not waiting:
+                    yield from ((each.name, each.steps) for each in sorted(options, key=lambda each: each.cost))
+                    options = []
         for name in names:
             if parting.touched(self._table, name, poses) and (step := self._parting(name, poses, may_carry=True)):
                 yield name, [step]
-
-    def _with_onward_moves(self, options: Sequence[tuple[float, str, Plan]], poses: Poses) -> list[tuple[str, Plan]]:
-        """Add to each scored parking the move of the object that gains by it, and sort them with that move's delay."""
-        rated = []
-        for score, name, steps in options:
-            if (onwards := self._to_goal(name, _after(steps, poses))) is not None:
-                rated.append((score + self._table.items[name].delay(onwards[-1]), name, steps + onwards))
-        return [(name, steps) for _, name, steps in sorted(rated, key=lambda option: option[0])]
 
     def _blockers(self, name: str, poses: Poses) -> list[str]:
         """A few objects without which this one could reach its goal. It raises `StuckError` if none would do."""
@@ -326,36 +329,71 @@ class PlanSearch:
 
     def _parkings(
         self, name: str, blockers: Sequence[str], poses: Poses, route_gaps: Sequence[float] = _ROUTE_GAPS
-    ) -> list[tuple[float, Plan]]:
-        """Ways to park the objects that block the named one, each with an estimate of the cost that it adds."""
+    ) -> list["_Unblocking"]:
+        """Ways to park the objects that block the named one and then to take it to its goal, the cheapest first.
+
+        The blockers all go to one side of its route, which leaves it a lane. On each side they are tried nearer and
+        nearer to the route, until its swerving costs more than that saves.
+        """
         later = self._moves_without(name, blockers, poses)
         if not later:
             return []
         items = self._table.items
         ways = shapely.union_all([items[step.name].sweep(step.route) for step in later])
         ends = shapely.union_all([items[step.name].hull(step.end) for step in later])
-        found: dict[tuple[Pose, ...], tuple[float, Plan]] = {}
-        for spares_all_goals, route_gap in itertools.product((True, False), route_gaps):
+        route = next(step.route for step in later if step.purpose == "goal")
+        along = np.subtract(*items[name].centre(route[[-1, 0]]))
+        across = np.array([-along[1], along[0]]) / length(along)
+        lane = items[name].sweep(route).simplify(0.005)
+        closed = [
+            shapely.union_all([ways, *(affinity.translate(lane, *(side * shift * across)) for shift in _SIDE_SHIFTS)])
+            for side in (1, -1)
+        ]
+        found: dict[tuple[Pose, ...], _Unblocking] = {}
+        for spares_all_goals, area in itertools.product((True, False), closed):
             if found and not spares_all_goals:
                 break
-            steps: Plan = []
-            score = 0.0
-            waiting = list(blockers)
-            while waiting:
-                now = _after(steps, poses)
-                afterwards = without(_after(later, now), waiting)
-                tries = (self._park(each, now, afterwards, ways, route_gap, ends, spares_all_goals) for each in waiting)
-                if (parked := next(filter(None, tries), None)) is None:
+            least = math.inf
+            for route_gap in route_gaps:
+                parked = self._park_all(blockers, poses, later, area, route_gap, ends, spares_all_goals)
+                if parked is None or not parked[0]:
+                    continue
+                steps, cost = parked
+                if (onwards := self._to_goal(name, _after(steps, poses))) is None:
                     break
-                last = parked[0][-1]
-                waiting.remove(last.name)
-                if len(parked[0]) > 1 or items[last.name].apart(now[last.name], last.end) > _LEAST_PARKING:
-                    steps += parked[0]
-                    score += parked[1]
-            else:
-                if steps:
-                    found.setdefault(tuple(step.end for step in steps), (score, steps))
-        return list(found.values())
+                cost += self._pushing_cost(steps) + self._table.items[name].delay(onwards[-1])
+                found.setdefault(tuple(step.end for step in steps), _Unblocking(cost, name, steps + onwards))
+                if cost > least + _MOVE_COST:
+                    break
+                least = min(least, cost)
+        return sorted(found.values(), key=lambda each: each.cost)
+
+    def _park_all(
+        self,
+        names: Sequence[str],
+        poses: Poses,
+        later: Plan,
+        ways: shapely.Geometry,
+        route_gap: float,
+        ends: shapely.Geometry,
+        spares_all_goals: bool,
+    ) -> tuple[Plan, float] | None:
+        """`_park` several objects before the `later` steps, in any order that works. One that is clear stays."""
+        steps: Plan = []
+        cost = 0.0
+        waiting = list(names)
+        while waiting:
+            now = _after(steps, poses)
+            afterwards = without(_after(later, now), waiting)
+            tries = (self._park(each, now, afterwards, ways, route_gap, ends, spares_all_goals) for each in waiting)
+            if (parked := next(filter(None, tries), None)) is None:
+                return None
+            last = parked[0][-1]
+            waiting.remove(last.name)
+            if len(parked[0]) > 1 or self._table.items[last.name].apart(now[last.name], last.end) > _LEAST_PARKING:
+                steps += parked[0]
+                cost += parked[1]
+        return steps, cost
 
     def _moves_without(self, name: str, blockers: Sequence[str], poses: Poses) -> Plan | None:
         """The moves that others would make, beginning with the named one, until the blockers' own goals are free."""
@@ -383,7 +421,7 @@ class PlanSearch:
         ends: shapely.Geometry,
         spares_all_goals: bool,
     ) -> tuple[Plan, float] | None:
-        """The steps that park one object, and the cost that they add, or None.
+        """The steps that park one object, and what they add to the cost of its way to its goal; or None.
 
         Args:
             name: The object.
@@ -408,16 +446,16 @@ class PlanSearch:
             )
         room, from_ways, onwards = self._parking_maps[key]
         least_room = places.PARKING_GAP if spares_all_goals else parting.PARTED
-        score = np.where((room >= least_room) & (from_ways >= route_gap), np.minimum(onwards, 10.0), np.inf)
+        score = np.where((room >= least_room) & (from_ways >= route_gap), np.minimum(onwards, _NO_WAY_ON), np.inf)
         if (found := places.parking_step(item, name, reach, score)) is None:
             return None
         step, cost = found
-        swerving = _SWERVING_COST * max(
-            _ROUTE_GAPS[0] - from_ways[reach.grid.node(item.shape.of_centroid(step.route[-1]))], 0.0
-        )
         area = self._areas.get(name, shapely.Polygon())
-        straight = 0.0 if area.is_empty else math.dist(item.centre(poses[name]), area.centroid.coords[0])
-        return [*steps, step], cost + swerving - straight
+        before, after = (
+            0.0 if area.is_empty else math.dist(item.centre(pose), area.centroid.coords[0])
+            for pose in (poses[name], step.end)
+        )
+        return [*steps, step], after - before + delay_of(cost - step.cost - after)
 
     def _relocation(self, name: str, poses: Poses) -> Plan | None:
         """The steps that take an object to the nearest open place that is not where it lies."""

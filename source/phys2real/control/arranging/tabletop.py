@@ -51,6 +51,14 @@ def as_pose(values: ArrayLike) -> Pose:
     return x, y, yaw
 
 
+def delay_of(extra_cost: float) -> float:
+    """Return the time lost on a route that costs this much more than its length, as a distance pushed in the open [m].
+
+    The planner's prices are steep, to keep routes away from hazards. The time that is lost grows more slowly.
+    """
+    return _TIGHT_COST * (math.sqrt(1 + 2 * max(extra_cost, 0.0) / _TIGHT_COST) - 1)
+
+
 def with_parking_margin(run: ConfiguredRun) -> ConfiguredRun:
     """Return the run with which a `Controller` also accepts a parking place as its goal."""
     return run.with_settings(goal_margin=min(run.settings.goal_margin, PARKING_MARGIN))
@@ -97,12 +105,8 @@ class Item:
         return float(self.apart(route[1:], route[:-1]).sum())
 
     def delay(self, step: "Step") -> float:
-        """Return the time that a step loses in tight places, as the distance that is pushed in the open meanwhile [m].
-
-        The planner's prices are steep, to keep routes away from hazards. The time that is lost grows more slowly.
-        """
-        extra = max(step.cost - self.route_length(step.route), 0.0)
-        return _TIGHT_COST * (math.sqrt(1 + 2 * extra / _TIGHT_COST) - 1)
+        """Return the `delay_of` a step's tight places [m]."""
+        return delay_of(step.cost - self.route_length(step.route))
 
     def accepts(self, pose: Pose | Array) -> bool:
         """Whether the pusher could get around the object at `pose`, which `Controller` requires of a goal."""
