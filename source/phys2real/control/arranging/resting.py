@@ -24,7 +24,7 @@ class RestingPose:
 
     def __init__(self, noise: tuple[float, float]) -> None:
         self._readings: deque[Array] = deque(maxlen=_AVERAGED)
-        self._changes: deque[Array] = deque([noise * _MEDIAN_CHANGE] * 3, maxlen=_AVERAGED)
+        self._changes: deque[Array] = deque([np.array(noise) * _MEDIAN_CHANGE] * 3, maxlen=_AVERAGED)
 
     def add(self, pose: Pose, is_pushed: bool) -> None:
         """Take in a reading. If the pusher may have moved the object since the last one, the mean starts anew."""

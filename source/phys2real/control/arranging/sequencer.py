@@ -99,6 +99,15 @@ class Sequencer:
         """Where each object without a goal is put back. It is None if it lay on another's goal."""
         self._forget_plan()
 
+    def _forget_plan(self) -> None:
+        self._plan: Plan = []
+        self._move: Move | None = None
+        self._left_at: Poses = {}
+        """Where the objects lay when the last move began."""
+        self._failures: Counter[str] = Counter()
+        self._stalled_from: dict[str, list[Array]] = {}
+        self._moves = 0
+
     @property
     def beliefs(self) -> dict[str, Belief]:
         """Each object's present belief about its centre of mass, in its own frame."""
@@ -211,15 +220,6 @@ class Sequencer:
         self._left_at = now
         self._moves += 1
         return move
-
-    def _forget_plan(self) -> None:
-        self._plan: Plan = []
-        self._move: Move | None = None
-        self._left_at: Poses = {}
-        """Where the objects lay when the last move began."""
-        self._failures: Counter[str] = Counter()
-        self._stalled_from: dict[str, list[Array]] = {}
-        self._moves = 0
 
     def _review(self, tracked: Poses, now: Poses, pusher: Array | None, was_interrupted: bool) -> str | None:
         """Take the last move off the plan if it did its work. Returns its object's name if it failed."""

@@ -97,8 +97,8 @@ class Item:
 
     def apart(self, pose: ArrayLike, other: ArrayLike) -> Array:
         """Return about how far the object moves between poses (..., 3), counting its turn [m]."""
-        centres = (self.shape.of_centroid(np.asarray(each, float)) for each in (pose, other))
-        return separation(*centres, 0.0 if self.shape.is_round else self.shape.lever)
+        one, two = (self.shape.of_centroid(np.asarray(each, float)) for each in (pose, other))
+        return separation(one, two, 0.0 if self.shape.is_round else self.shape.lever)
 
     def route_length(self, route: Array) -> float:
         """Return how far the object moves along a route (k, 3), counting its turns [m]."""

@@ -159,10 +159,11 @@ def _climb(along: Array, heights: Array, z: float, floor: float, step: float, fa
         step: The longest move.
         farthest: The distance to the way's next corner.
     """
+    top = float(heights.max())
     if heights[0] > z + OVERHEAD / 2:
-        return 0.0, z + min(step, heights.max() - z)
+        return 0.0, z + min(step, top - z)
     forwards = np.minimum(step * np.cos(_CLIMBS), farthest)
-    ends = np.clip(z + step * np.sin(_CLIMBS), floor, max(z, heights.max()))
+    ends = np.clip(z + step * np.sin(_CLIMBS), floor, max(z, top))
     if math.hypot(farthest, z - floor) <= step:
         forwards, ends = np.append(forwards, farthest), np.append(ends, floor)
     # A tip that has sagged a little may go on, as long as it rises.
@@ -171,7 +172,7 @@ def _climb(along: Array, heights: Array, z: float, floor: float, step: float, fa
     at_end = heights[np.searchsorted(along, forwards).clip(max=len(along) - 1)]
     is_safe = ((passed >= needed - 1e-9) | (along > forwards[:, None])).all(axis=1) & (ends >= at_end - 1e-9)
     if not is_safe.any():
-        return 0.0, z + min(step, heights.max() - z)
+        return 0.0, z + min(step, top - z)
     is_corner = np.append(np.diff(heights) < 0, False) | np.append(False, np.diff(heights) > 0)
     corners = [*zip(along[is_corner].tolist(), heights[is_corner].tolist(), strict=True), (float(along[-1]), floor)]
     choices = zip(forwards[is_safe].tolist(), ends[is_safe].tolist(), strict=True)

@@ -60,8 +60,10 @@ class PoseGrid:
         yaws = YAWS // clearance.coarseness
         self._origin = np.array([*clearance.workspace.region.bounds[:2], 0.0])
         self.spacing = np.array([PIXELS_IN_CELL * clearance.pixel] * 2 + [math.tau / yaws])
-        cells = (np.array(clearance.millimetres.shape) - 2 * clearance.border - 1) // PIXELS_IN_CELL + 1
-        self.shape: Node = (*cells.tolist(), yaws)
+        rows, columns = (
+            (size - 2 * clearance.border - 1) // PIXELS_IN_CELL + 1 for size in clearance.millimetres.shape
+        )
+        self.shape: Node = (rows, columns, yaws)
         self.yaws = self.spacing[2] * np.arange(yaws)
 
     def poses(self, nodes: ArrayLike) -> Array:
