@@ -181,6 +181,19 @@ def test_an_object_without_a_goal_is_pushed_off_anothers_goal():
     assert list(dict.fromkeys(table.moves)) == [("b", "park"), ("a", "goal")] and not table.collisions
 
 
+def test_there_is_a_plan_for_objects_that_can_only_pass_if_each_keeps_to_one_side():
+    paddle = shapely.Point(0, -0.05).buffer(0.1, quad_segs=6) | shapely.box(-0.015, 0, 0.015, 0.2)
+    objects = {"paddle": paddle.exterior.coords[:-1]} | {
+        name: box(-x, -y, x, y) for name, x, y in (("slab", 0.07, 0.1), ("tile", 0.06, 0.08), ("tray", 0.08, 0.115))
+    }
+    starts = [(0.39, -0.359, 0.517), (0.514, -0.13, -2.951), (0.514, 0.13, -1.603), (0.39, 0.359, 0.083)]
+    goals = [(0.514, -0.13, 1.996), (0.39, -0.359, 3.082), (0.39, 0.359, -1.62), (0.514, 0.13, 1.118)]
+    arranger = Arranger.load("any", objects)
+    arranger.reset(dict(zip(objects, goals, strict=True)))
+    arranger.step(dict(zip(objects, starts, strict=True)), (0.236, -0.324, 0.1))
+    assert arranger.move.purpose == "park"
+
+
 def test_objects_that_touch_are_parted_and_sorted_into_regions():
     outlines = dict.fromkeys("abcd", CUBE)
     corners = itertools.product((0.5, 0.5602), (-0.0301, 0.0301))

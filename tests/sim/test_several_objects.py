@@ -10,8 +10,7 @@ from several_objects import LOW, RADIUS, SETTINGS, box_at, contacts_of, failures
 
 from phys2real import InputError
 from phys2real.core.episode import FELL, TOPPLED, TOUCHED
-from phys2real.geometry.poses import polar
-from phys2real.objects.model import flat_object
+from phys2real.objects.shapes import generate_shape
 from phys2real.sim import mujoco_world
 from phys2real.sim.engines import open_world
 from phys2real.sim.mujoco_world import FLANGE_RADIUS, MujocoWorld
@@ -56,10 +55,10 @@ def test_an_object_moves_among_sleeping_ones_as_it_does_alone():
 
 
 def test_an_untouched_object_stays_where_it_is_wherever_its_centre_of_mass_lies():
-    oval = flat_object("oval", (polar(1.0, np.linspace(0, 6, 16)) * (0.012, 0.04)).tolist(), 0.012, 0.03)
-    coms = np.random.default_rng(0).uniform(-1, 1, (6, 2)) * (0.006, 0.025)
-    ovals = [box_at(0.1 * index, 0.0, obj=oval, mass=0.03, com=com) for index, com in enumerate(coms)]
-    world = MujocoWorld(setup_of([ovals], (0.0, 0.3, LOW)))
+    slab = generate_shape(27, 17, (0.05, 0.09))  # one convex collider, with rounded corners
+    coms = np.random.default_rng(0).uniform(0.3, 1.0, (8, 1)) * np.resize(slab.com_region, (8, 2))
+    slabs = [box_at(0.1 * index, 0.0, obj=slab, mass=slab.mass, com=com) for index, com in enumerate(coms)]
+    world = MujocoWorld(setup_of([slabs], (0.0, 0.3, LOW)))
     before = world.pose
     for x in np.linspace(0.01, 0.3, 15):
         lead_through(world, (x, 0.3, LOW))
