@@ -258,7 +258,7 @@ def test_diagnose_asks_which_object_and_then_takes_its_moves_alone(evaluated, tm
     (logs,) = evaluated.folder.glob("logs/*")
     assert main(["diagnose", "any", str(logs), "--out", str(tmp_path / "unclear")]) == 2
     assert "Choose one of them with --name" in capfd.readouterr().err
-    assert main(["diagnose", "any", str(logs), "--name", "hammer", "--json", "--out", str(tmp_path / "out")]) == 0
+    assert main(["diagnose", "any", str(evaluated.folder), "--name", "hammer", "--json", "--out", str(tmp_path)]) == 0
     diagnosis = json.loads(capfd.readouterr().out)
     assert (diagnosis["object"], diagnosis["failures"]) == ("hammer", {})
     assert diagnosis["attempts"] >= 2

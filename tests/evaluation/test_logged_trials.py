@@ -2,6 +2,7 @@
 
 import pytest
 
+import phys2real
 from phys2real import InputError
 from phys2real.evaluation.logged_trials import arranged_logs, open_setup, read_attempts
 from phys2real.hardware.records import DeploymentFolder
@@ -51,3 +52,19 @@ def test_the_name_chooses_the_object_and_its_moves(folder):
 def test_an_unclear_or_wrong_choice_is_refused(folder, run, name, complaint):
     with pytest.raises(InputError, match=complaint):
         read_attempts([folder], open_setup(run, logs=[folder], logged_name=name), logged_name=name)
+
+
+def test_an_evaluations_logs_are_read_with_its_pusher(tmp_path):
+    (tmp_path / "task.toml").write_text('pusher.kind = "foot"')
+    options = {"object": "tblock", "task": tmp_path / "task.toml", "scenarios": ["random"], "episodes": 1, "seconds": 2}
+    folder = phys2real.evaluate("any", methods=["dr"], record=True, out=tmp_path / "one", **options).folder
+    for paths in ([folder], list(folder.glob("logs/*")), list(folder.glob("logs/*/*.csv"))):
+        setup = open_setup("any", logs=paths)
+        assert (setup.obj.name, setup.pusher_radius) == ("tblock", 0.03)
+
+    (folder / "logs/random-filter").mkdir()
+    with pytest.raises(InputError, match=r"2 scenarios or methods\. Give one folder, as in .*random-dr"):
+        open_setup("any", logs=[folder])
+    (folder / "logs").rename(tmp_path / "elsewhere")
+    with pytest.raises(InputError, match="with --record"):
+        open_setup("any", logs=[folder])

@@ -261,7 +261,7 @@ def logs_argument(folders: str = "") -> Any:
 
 def pusher_radius_option(fallback: str = "the run's") -> Any:
     """--pusher-radius of a command that reads push logs, for a field of type float | None."""
-    default = f"Default: that of the deployment that wrote the logs, or else {fallback}."
+    default = f"Default: that of the `deploy` or `eval` that wrote the logs, or else {fallback}."
     return option(f"Radius of the pusher in the logs [m]. {default}", None, metavar="M")
 
 

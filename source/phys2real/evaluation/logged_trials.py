@@ -17,11 +17,12 @@ from phys2real.core.logs.selection import choose_name, pushes_of, require_pushes
 from phys2real.core.text import listed
 from phys2real.estimation.system_id.attempts import Attempt, attempts_in_log, with_logged_episode
 from phys2real.estimation.system_id.training_setup import TrainingSetup
+from phys2real.evaluation.storage import LOGS_FOLDER
 from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRecord
 from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object, same_outline
 from phys2real.objects.pusher import GREATEST_RADIUS, SHAPES, Pusher
-from phys2real.runs.info import REPLAYS_FILE, ReplayList
+from phys2real.runs.info import REPLAYS_FILE, ReplayList, TrialGroup
 from phys2real.runs.run import RUN_FILE, ConfiguredRun
 from phys2real.task.settings import TaskSettings
 
@@ -45,6 +46,35 @@ def _deployment_folder(path: Path) -> DeploymentFolder | None:
     else:
         return None
     return DeploymentFolder(folder) if (folder / SETTINGS_FILE).exists() else None
+
+
+def _evaluated_group(place: Path) -> tuple[Path, TrialGroup] | None:
+    """The evaluation's folder and the group of its trials whose logs lie in `place`. None for any other folder."""
+    place = place.resolve()
+    folder = place.parent.parent
+    for group in _trial_groups(folder):
+        if any(folder / Path(trial.log).parent == place for trial in group.trials):
+            return folder, group
+    return None
+
+
+def _trial_groups(folder: Path) -> tuple[TrialGroup, ...]:
+    """The logged trials of an evaluation's folder. Any other folder has none."""
+    if not (folder / REPLAYS_FILE).is_file():
+        return ()
+    return read_record(folder / REPLAYS_FILE, ReplayList, "Run `eval` again.").groups
+
+
+def _folder_of_logs(path: Path) -> Path:
+    """The path itself; or for an evaluation's folder, the one inside it that holds the logs of its only experiment."""
+    if not (path / REPLAYS_FILE).is_file():
+        return path
+    places = sorted(path.glob(f"{LOGS_FOLDER}/*/"))
+    if not places:
+        raise InputError(f"{path} has only a sample of its trials. Run `eval` again with --record.")
+    if len(places) > 1:
+        raise InputError(f"{path} has logs of {len(places)} scenarios or methods. Give one folder, as in {places[0]}.")
+    return places[0]
 
 
 def _is_companion_file(path: Path) -> bool:
@@ -82,11 +112,10 @@ def _object_beside(place: Path, name: str | None) -> Path | None:
             trial.pushed: folder.object_copy(deployment, trial.pushed) for trial in folder.trials() if trial.pushed
         }
         copy = _named(place, pushed, name) if pushed else folder.object
-    elif (replays := place.resolve().parent.parent / REPLAYS_FILE).is_file():
-        for group in read_record(replays, ReplayList, "Give the object as --object.").groups:
-            if any(replays.parent / Path(trial.log).parent == place.resolve() for trial in group.trials):
-                several = {each.name: replays.parent / each.object for each in group.objects}
-                copy = _named(place, several, name) if several else replays.parent / group.object
+    elif evaluated := _evaluated_group(place):
+        evaluation, group = evaluated
+        several = {each.name: evaluation / each.object for each in group.objects}
+        copy = _named(place, several, name) if several else evaluation / group.object
     return copy if copy is not None and (copy / OBJECT_FILE).is_file() else None
 
 
@@ -110,10 +139,14 @@ class LoggedPusher(NamedTuple):
     """The pusher itself, with its length."""
 
 
-def _deployed_pushers(logs: Iterable[Path]) -> dict[Path, Pusher]:
-    """The pusher of each deployment that any of the logs belong to, by its folder."""
-    folders = dict.fromkeys(map(_deployment_folder, logs))
-    return {folder.path: folder.deployment().cell.pusher for folder in folders if folder is not None}
+def _logged_pushers(logs: Sequence[Path]) -> dict[Path, Pusher]:
+    """The pusher of each deployment or evaluation that any of the logs belong to, by its folder."""
+    deployments = dict.fromkeys(map(_deployment_folder, logs))
+    pushers = {folder.path: folder.deployment().cell.pusher for folder in deployments if folder is not None}
+    for place in dict.fromkeys(log if log.is_dir() else log.parent for log in logs):
+        if evaluated := _evaluated_group(place):
+            pushers[place] = evaluated[1].pusher
+    return pushers
 
 
 def _shared_radius(pushers: dict[Path, Pusher]) -> float | None:
@@ -125,15 +158,15 @@ def _shared_radius(pushers: dict[Path, Pusher]) -> float | None:
     return next(iter(paths_by_radius), None)
 
 
-def choose_pusher(radius: float | None, logs: Iterable[Path], default: Pusher) -> LoggedPusher:
+def choose_pusher(radius: float | None, logs: Sequence[Path], default: Pusher) -> LoggedPusher:
     """Decide which pusher made some logs.
 
     Args:
         radius: The value of `--pusher-radius` [m]. It overrides the radius from any other source.
-        logs: CSV files and folders. If they belong to a deployment, its pusher is used.
+        logs: CSV files and folders. If they belong to a deployment or an evaluation, its pusher is used.
         default: The pusher to assume if they do not.
     """
-    pushers = _deployed_pushers(logs)
+    pushers = _logged_pushers(logs)
     if radius is None:
         radius = _shared_radius(pushers) or default.radius
     first = next(iter(pushers.values()), default)
@@ -156,7 +189,7 @@ def open_setup(
 
     Args:
         name: A run. An object folder stands for a run of that object with the default settings.
-        pusher_radius: The pusher's radius [m]. If None: that of the logs' deployment, or else the run's.
+        pusher_radius: The pusher's radius [m]. If None: that of the logs' deployment or evaluation, or else the run's.
         logs: CSV files and folders.
         pushed: The object that was pushed, for a run that takes any object. If None: the one in the logs' folder.
         logged_name: Which of the objects in that folder is meant, if it has several.
@@ -164,6 +197,7 @@ def open_setup(
     is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
     if is_object_folder and pushed is not None:
         raise InputError(f"{name} is an object already. Leave --object out, or give a run in its place.")
+    logs = list(map(_folder_of_logs, logs))
     run = None if is_object_folder else ConfiguredRun.open(name)
     if run is not None:
         is_open = pushed is None and run.info.takes_any_object
@@ -210,9 +244,7 @@ def arranged_logs(folder: Path) -> dict[Path, bool]:
     if deployment := _deployment_folder(folder):
         logs = {deployment.log(trial.number): trial.success for trial in deployment.trials() if trial.pushed}
         return {log: success for log, success in logs.items() if _has_rows(log)}
-    if not (folder / REPLAYS_FILE).is_file():
-        return {}
-    groups = read_record(folder / REPLAYS_FILE, ReplayList, "Run `eval` again.").groups
+    groups = _trial_groups(folder)
     return {folder / trial.log: trial.cause is None for group in groups if group.objects for trial in group.trials}
 
 
@@ -252,7 +284,7 @@ def read_attempts(
     Returns:
         The attempts, and warnings for the user.
     """
-    logs = {path.resolve(): (path, trial) for path, trial in _logs(paths, setup)}
+    logs = {path.resolve(): (path, trial) for path, trial in _logs(list(map(_folder_of_logs, paths)), setup)}
     require_log_count(len(logs))
     are_names_unique = len({path.stem for path in logs}) == len(logs)
     read = {}
