@@ -73,6 +73,8 @@ class TrackingScore:
     """For each object, whether the look after its push saw it under its first name, within `TOLERANCE`."""
     swaps: int = 0
     """How many names were ever reported on another object than their first."""
+    extra_names: int = 0
+    """How many more names than objects there were at the end: a thing was taken for two, or was lost and renamed."""
 
     def cells(self) -> list[str]:
         distance, angle = np.sqrt(np.mean(np.square(self.errors), axis=0))
@@ -82,6 +84,7 @@ class TrackingScore:
             f"{1000 * distance:.1f} mm, {math.degrees(angle):.1f}°",
             rate(sum(self.is_placed), len(self.is_placed)),
             str(self.swaps),
+            str(self.extra_names),
         ]
 
 
@@ -227,6 +230,7 @@ def push_each(scene: TrackedScene, rng: Generator, score: TrackingScore) -> None
         seen = sighting.pose if sighting is not None and sighting.status == "seen" else None
         score.is_placed.append(seen is not None and all(np.less(scene.error(name, np.array(seen)), TOLERANCE)))
     score.swaps += len(scene.swapped)
+    score.extra_names += max(len(scene.pipeline.inventory.found) - len(scene.objects), 0)
 
 
 def track_pushes(folders: tuple[Path, ...], /, scenes: int = 6, seed: int = 0) -> Rows:
@@ -240,7 +244,8 @@ def track_pushes(folders: tuple[Path, ...], /, scenes: int = 6, seed: int = 0) -
     cv2.setNumThreads(1)
     by_name = {folder.name: folder for folder in folders}
     pool = {name: load_object(folder) for name, folder in by_name.items()}
-    rows = [["Tracker", "CPU time a frame", "Frames with a pose", "RMS error", "Within 2 cm and 0.1 rad", "Swaps"]]
+    accuracy = ["Frames with a pose", "RMS error", "Within 2 cm and 0.1 rad"]
+    rows = [["Tracker", "CPU time a frame", *accuracy, "Swaps", "Extra names"]]
     with Progress() as progress:
         for label, has_meshes in (("With the meshes", True), ("With no mesh", False)):
             score = TrackingScore()
