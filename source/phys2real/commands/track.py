@@ -80,7 +80,7 @@ class TrackConfig(CommandConfig):
             for name, frames in result.objects.items():
                 _print_summary(stdout, frames, None if len(self._meshes) == 1 else name)
             if not result.objects:
-                print("Nothing is seen on the table.", file=stdout)
+                print("No object is tracked.", file=stdout)
             print(f"Pictures and poses: {printable(str(result.folder))}", file=stdout)
         if not result.is_whole:
             raise Phys2RealError(f"{result.stopped_by} The first {len(result.frames)} frames are kept.")

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 import pytest
+import shapely
 import trimesh
 from depth_scenes import PARKED, REGION, Studio
 
 from phys2real.geometry.poses import motion_between, moved, pose_error
 from phys2real.geometry.transforms import planar_transform
 from phys2real.hardware.simulated_cell.rendering import Placed, RenderedBody
+from phys2real.perception.cell_layout import CellLayout, DepthSettings
 from phys2real.perception.depth.client import WantedObject
 from phys2real.perception.depth.pipeline import STILL_FRAMES, DepthPipeline
 
@@ -149,6 +151,16 @@ def test_twins_that_are_both_moved_by_hand_are_told_apart_by_colour_or_not_at_al
     assert [sightings[name].status for name in table.names.values()] == [status] * 2
     if status == "seen":
         table.assert_seen(sightings, "a", "b")
+
+
+def test_a_carton_too_tall_to_measure_is_an_obstacle_with_a_warning():
+    carton = RenderedBody(trimesh.creation.box(bounds=[(-0.035, -0.035, 0), (0.035, 0.035, 0.23)]), BLUE)
+    table = Tabletop({"it": carton}, {"it": (0.5, 0.2, 0.0)})
+    (warning,) = table.pipeline.inventory.passed_over
+    assert not table.first_look and "counts as an obstacle" in warning
+    seen = table.pipeline.survey(CellLayout(table_height=0.0, pusher=table.studio.pusher, tracker=DepthSettings()))
+    blocked = shapely.union_all([shapely.Polygon(each.polygon) for each in seen.obstacles if each.top > 0.2])
+    assert blocked.contains(shapely.box(0.47, 0.17, 0.53, 0.23))
 
 
 def pan():

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from phys2real import track
 from phys2real.commands.main import main
 from phys2real.geometry.transforms import planar_transform
-from phys2real.hardware.simulated_cell.rendering import COLOUR_WINDOW
+from phys2real.hardware.simulated_cell.rendering import COLOUR_WINDOW, Placed, RenderedBody
 from phys2real.hardware.simulated_cell.setups import ROBOT_FROM_CAMERA
 from phys2real.objects.model import load_object
 from phys2real.perception.depth.recordings import ArmInFrame, BopWriter, FrameFolder
@@ -102,6 +102,16 @@ def test_several_meshes_or_none_are_tracked_each_under_its_own_name(studio, thin
     true_motion = planar_transform(POSES[-1], 0.0) @ np.linalg.inv(planar_transform(POSES[0], 0.0))
     assert last[:2, 3] == pytest.approx((true_motion @ first)[:2, 3], abs=0.002)
     assert (goes["found"], goes["height"]) == (2, pytest.approx(0.04, abs=0.004))
+
+
+def test_a_thing_whose_shape_cannot_be_measured_is_not_left_out_in_silence(studio, caplog):
+    carton = RenderedBody(trimesh.creation.box(bounds=[(-0.035, -0.035, 0), (0.035, 0.035, 0.23)]), (0.2, 0.4, 0.7))
+    writer = BopWriter(Path("scene"))
+    frame = studio.capture(Placed(carton, planar_transform((0.5, 0.2, 0.3), 0.0))).frame
+    writer.add(frame, ArmInFrame(ROBOT_FROM_CAMERA, studio.posture(), studio.pusher))
+    writer.close()
+    assert main(["track", "all", "scene"]) == 0
+    assert "1 thing not tracked; see the last picture. The object is 23 cm high" in caplog.text
 
 
 @pytest.mark.parametrize(

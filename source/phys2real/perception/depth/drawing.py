@@ -76,20 +76,17 @@ def draw_envelope(picture: Picture, frame: DepthFrame, surface: SurfaceModel, ca
     cv2.polylines(picture, [envelope], True, UNSURE, 1, cv2.LINE_AA)
 
 
-def draw_label(
-    picture: Picture, frame: DepthFrame, surface: SurfaceModel, camera_from_object: Array, text: str
-) -> None:
-    """Write a name at an object's foot.
+def draw_label(picture: Picture, frame: DepthFrame, point: Array, text: str) -> None:
+    """Write a label at a point.
 
     Args:
         picture: The image to draw on, in place.
         frame: The frame that the image shows.
-        surface: The object's model.
-        camera_from_object: The object's pose (4, 4) in the camera frame.
-        text: The name, in plain ASCII.
+        point: The point (3,) in the camera frame [m].
+        text: The label, in plain ASCII.
     """
     (width, height), _ = cv2.getTextSize(text, cv2.FONT_HERSHEY_SIMPLEX, 0.4, 1)
-    left, bottom = (_pixels(frame, camera_from_object, np.append(surface.centre, 0.0)) - (width // 2, 0)).tolist()
+    left, bottom = (_pixels(frame, np.eye(4), point) - (width // 2, 0)).tolist()
     cv2.rectangle(picture, (left - 2, bottom - height - 1), (left + width + 2, bottom + 3), (0, 0, 0), cv2.FILLED)
     cv2.putText(picture, text, (left, bottom), cv2.FONT_HERSHEY_SIMPLEX, 0.4, (255, 255, 255), 1, cv2.LINE_AA)
 

@@ -107,8 +107,13 @@ class Inventory:
         self._new_names = (name for n in itertools.count(1) if (name := f"object-{n}") not in wanted)
         self._retired: dict[str, Sighting] = {}
         """The ambiguous objects whose things have been given new names."""
-        self.passed_over: list[str] = []
-        """A sentence on each thing that the last look could not take as an object."""
+        self.refusals: list[tuple[Array, str]] = []
+        """The centre (2,) of each thing that the last look could not take as an object, with the cause and remedy."""
+
+    @property
+    def passed_over(self) -> list[str]:
+        """For the operator, a sentence on each of the `refusals`."""
+        return [f"The thing at {list_places([centre])} counts as an obstacle. {why}" for centre, why in self.refusals]
 
     @property
     def found(self) -> dict[str, FollowedObject]:
@@ -267,14 +272,14 @@ class Inventory:
                     self._add(name, posed, view, thing)
                 except InputError as error:
                     problems[name] = str(error)
-        self.passed_over = []
+        self.refusals = []
         for thing in things if self._takes_all else ():
             try:
                 if sum(each.is_on_table for each in self._objects.values()) >= MAX_OBJECTS:
                     raise InputError(f"The camera follows at most {MAX_OBJECTS} objects. Clear some away.")
                 self._add(None, posed, view, thing)
             except InputError as error:
-                self.passed_over.append(f"The thing at {list_places([thing.centre])} counts as an obstacle. {error}")
+                self.refusals.append((thing.centre, str(error)))
         return problems
 
     def _add(self, name: str | None, posed: PosedFrame, view: DepthView, thing: Cluster) -> None:

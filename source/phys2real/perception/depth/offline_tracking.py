@@ -3,6 +3,7 @@
 import errno
 import logging
 import math
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import new_folder, output_folder, write_json, write_whole
 from phys2real.core.terminal import Progress
+from phys2real.core.text import counted
 from phys2real.geometry.arrays import Point
 from phys2real.objects.model import load_object
 from phys2real.perception.depth.drawing import Picture, encoded
@@ -130,6 +132,9 @@ def track_recording(object_folders: Sequence[Path], scene: Path, out: Path | Non
         result = TrackResult(next(iter(objects.values()), unseen), path, stopped_by, tuple(flaws), objects, shapes)
         _write_poses(result, scratch)
     _warn_of_flaws(flaws, count or len(frames))
+    if isinstance(replay, TableTracker):
+        for why, things in Counter(why for _, why in replay.untracked).items():
+            _log.warning("Warning: %s not tracked; see the last picture. %s", counted(things, "thing"), why)
     if len(names) == 1 and mask is not None and pixel is None and {each.doubt for each in result.frames} == {"absent"}:
         _log.warning("Warning: only the place that masks/ marks was searched. If it is elsewhere, give --point.")
     return result

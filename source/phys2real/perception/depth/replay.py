@@ -15,6 +15,7 @@ import shapely
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.transforms import inverse_transform_points
 from phys2real.perception.depth.arm import ArmShape, ConvexSolid
 from phys2real.perception.depth.client import WantedObject
 from phys2real.perception.depth.drawing import Picture, draw_caption, draw_label, draw_object, picture_of
@@ -206,6 +207,8 @@ class TableTracker(_Replay):
         self._looked_at = -math.inf
         self.surfaces = dict(surfaces)
         """The newest model of each object."""
+        self.untracked: list[tuple[Array, str]] = []
+        """For each thing whose shape the last look could not measure: its foot (3,) in the camera frame, and why."""
 
     def follow(self, recorded: RecordedFrame) -> dict[str, TrackedFrame]:
         """Estimate the pose of each object that is known so far in the next frame."""
@@ -234,7 +237,9 @@ class TableTracker(_Replay):
         for name, pose in poses.items():
             draw_object(picture, recorded.frame, self.surfaces[name], pose, tracked[name].yaw_source is not None)
         for name, pose in poses.items():
-            draw_label(picture, recorded.frame, self.surfaces[name], pose, name)
+            draw_label(picture, recorded.frame, pose[:3] @ (*self.surfaces[name].centre, 0.0, 1.0), name)
+        for foot, _ in self.untracked:
+            draw_label(picture, recorded.frame, foot, "not tracked")
         draw_caption(picture, f"{recorded.number}: {len(poses)} of {len(tracked)} objects have a pose")
         return picture
 
@@ -244,7 +249,9 @@ class TableTracker(_Replay):
         for posed in posed_frames:
             inventory = Inventory(_table_top(posed), self._wanted, takes_all=not self._wanted)
             sightings = inventory.look(posed)
-            is_likeliest = posed is posed_frames[0]
+            if is_likeliest := posed is posed_frames[0]:
+                self._sightings = sightings
+                self._note_untracked(inventory, posed)
             rests = (is_likeliest or _rests_on_table(*each.placed, posed) for each in inventory.found.values())
             if any(rests):
                 self._inventory, self._sightings, self._table_from_camera = (
@@ -253,8 +260,6 @@ class TableTracker(_Replay):
                     posed.table_from_camera,
                 )
                 return
-            if is_likeliest:
-                self._sightings = sightings
 
     def _follow_objects(self, inventory: Inventory, posed: PosedFrame, is_look_due: bool) -> None:
         self._table_from_camera = posed.table_from_camera
@@ -268,7 +273,12 @@ class TableTracker(_Replay):
         is_complete = 0 < len(self._wanted) == sum(each.is_usable for each in objects)
         if (is_look_due and not is_complete) or not all(each.is_on_table for each in present):
             self._sightings = inventory.look(posed)
+            self._note_untracked(inventory, posed)
             self._looked_at = posed.frame.time
+
+    def _note_untracked(self, inventory: Inventory, posed: PosedFrame) -> None:
+        feet = [(np.append(centre, 0.0), why) for centre, why in inventory.refusals]
+        self.untracked = [(inverse_transform_points(posed.table_from_camera, foot), why) for foot, why in feet]
 
     def _tracked(self, number: int, name: str, obj: FollowedObject | None) -> TrackedFrame:
         if obj is None or obj.estimate.pose is None:

@@ -356,7 +356,7 @@ def _tops_without_depth(view: DepthView, mask: Mask) -> Array:
     if unbounded > len(columns) / 4:
         raise InputError(
             f"The object is {100 * heights[mask].max():.0f} cm high, and the camera does not see how far back it goes. "
-            "Lay it flat, raise the camera, or give a mesh as --object."
+            "Lay it flat, raise the camera, or give its mesh."
         )
     return np.concatenate(tops)
 
