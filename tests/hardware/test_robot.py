@@ -4,6 +4,7 @@ import io
 import json
 import math
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -26,6 +27,7 @@ LETTERS = ASSETS / "letters"
 STARTS = {"T": (0.47, 0.1, 0.0), "I": (0.5, -0.15, 0.0)}
 TABLE = {LETTERS / name: pose for name, pose in STARTS.items()}
 NEAR_GOAL = (0.51, 0.1, 0.0)
+FAR_GOAL = (0.6, 0.1, 0.0)
 
 
 @pytest.fixture(autouse=True)
@@ -77,6 +79,7 @@ def test_a_push_changes_the_table_for_later_calls_and_leaves_logs_that_the_comma
     assert {obj: obj.name for obj in objects}[again[0]] == "T"
     assert again[0].pose == pytest.approx(truth.poses["T"], abs=0.005)
     repeated = robot.arrange({again[0]: NEAR_GOAL[:2], "I": Region([(0.4, -0.3), (0.6, -0.3), (0.6, 0), (0.4, 0)])})
+    assert robot.dry_run({"T": NEAR_GOAL[:2]}) is None
     assert repeated.success and not repeated.moves and robot.simulator.truth().motions == truth.motions
 
     assert "succeeded in arranging T and I in the simulated cell" in robot.report.read_text()
@@ -94,7 +97,8 @@ def test_a_push_changes_the_table_for_later_calls_and_leaves_logs_that_the_comma
     [
         ({"T": (0.5, 0.0, 0.0), "I": (0.52, 0.0, 0.0)}, "goals of T and I overlap"),
         ({"mug": NEAR_GOAL}, "'mug' is not on the table. The table holds T and I"),
-        ({"T": (500, 100, 0)}, "goal of T is unreachable"),
+        ({"T": (500, 100, 0)}, "goal of T is unreachable.*metres"),
+        ({"T": "there"}, "a pose .*, a position .* or a Region"),
         ({"T": (0.5, 0.0, 90)}, "radians"),
         ({"T": (0.5, math.nan, 0.0)}, "goal of T"),
         ({0: NEAR_GOAL}, "0 is not an object"),
@@ -117,19 +121,23 @@ def test_an_object_that_was_taken_away_between_calls_is_refused_until_it_is_back
     with pytest.raises(InputError, match="'I' is not on the table"):
         robot.push(bar, goal=(0.55, -0.15, 0.0))
     assert robot.simulator.truth().motions == motions
+    with pytest.raises(InputError, match="metres"):
+        robot.simulator.move("I", (600, -200, 1.0))
     robot.simulator.move("I", (0.6, -0.2, 1.0))
     assert_near({obj: obj.pose for obj in robot.look()}[bar], (0.6, -0.2, 1.0))
 
 
-@pytest.mark.parametrize("name", ["T", pytest.param("I", marks=pytest.mark.long)])
-def test_an_object_that_is_taken_away_in_mid_task_ends_it_with_the_arm_at_rest(robot, name):
+@pytest.mark.parametrize(
+    ("name", "stop"), [("T", "untracked"), pytest.param("I", "other_missing", marks=pytest.mark.long)]
+)
+def test_an_object_that_is_taken_away_in_mid_task_ends_it_with_the_arm_at_rest(robot, name, stop):
     robot.look()
     robot.simulator.move(name, None, after=0.5)
     with pytest.raises(Phys2RealError, match=f"{name} was taken away"):
         robot.push("T", goal=(0.55, 0.25, 0.0))
     assert_at_rest(robot)
     record = DeploymentFolder(robot.folder).arrangements()[-1]
-    assert (record.success, record.stop, record.objects[name].end) == (False, "untracked", None)
+    assert (record.success, record.stop, record.objects[name].end) == (False, stop, None)
 
 
 def test_the_operator_arms_once_and_again_after_a_stop(robot, monkeypatch):
@@ -180,17 +188,36 @@ def test_only_the_main_thread_may_call(robot):
                 pool.submit(call).result()
 
 
-def test_ctrl_c_stops_the_arm_keeps_the_logs_and_closes_the_connection(monkeypatch, whole_log):
-    def step(self, pose, pusher_xy, between=None):
-        signal.raise_signal(signal.SIGINT)
-        return pusher_xy
+def once_it_has_moved(monkeypatch, interrupt):
+    def show(self, status):
+        if math.dist(status.pose[:2], STARTS["T"][:2]) > 0.02:
+            interrupt()
 
-    monkeypatch.setattr(Controller, "step", step)
+    monkeypatch.setattr("phys2real.hardware.terminal_view.TerminalView.show", show)
+
+
+@pytest.mark.long
+def test_an_exception_in_mid_push_is_named_and_leaves_no_stale_pose(monkeypatch):
+    once_it_has_moved(monkeypatch, sys.exit)
+    with pytest.raises(SystemExit), phys2real.connect("sim", on_table=TABLE, out="logs") as robot:
+        robot.push("T", goal=FAR_GOAL)
+    (record,) = DeploymentFolder(Path("logs")).arrangements()
+    outcome = record.objects["T"]
+    assert (record.stop, record.detail, outcome.end) == ("policy_dead", "The script raised SystemExit().", None)
+    assert math.dist(outcome.true_end[:2], outcome.start[:2]) > 0.01
+    assert outcome.position_error == pytest.approx(math.dist(outcome.true_end[:2], FAR_GOAL[:2]), abs=1e-3)
+
+
+def test_ctrl_c_stops_the_arm_keeps_the_logs_and_closes_the_connection(monkeypatch, whole_log):
+    once_it_has_moved(monkeypatch, lambda: signal.raise_signal(signal.SIGINT))
     robot = phys2real.connect("sim", on_table=TABLE, out="logs")
     with pytest.raises(KeyboardInterrupt):
-        robot.push("T", goal=NEAR_GOAL)
+        robot.push("T", goal=FAR_GOAL)
     assert robot.session.arm.process.poll() == 0
-    assert [each.stop for each in DeploymentFolder(Path("logs")).arrangements()] == ["interrupted"]
+    (record,) = DeploymentFolder(Path("logs")).arrangements()
+    outcome = record.objects["T"]
+    assert record.stop == "interrupted"
+    assert math.dist(outcome.end[:2], outcome.true_end[:2]) < 0.01 < math.dist(outcome.end[:2], outcome.start[:2])
     assert whole_log(Path("logs/trial-001.csv"))["stop"][-1] == "interrupted"
     assert "0 of 1 attempt succeeded" in robot.report.read_text()
     for call in (robot.look, lambda: robot.push("T", goal=NEAR_GOAL)):

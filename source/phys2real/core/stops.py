@@ -138,7 +138,7 @@ STOP_CONDITIONS = (
     ),
     StopCondition(
         "policy_dead",
-        words="the method's process ended",
+        words="the script or the method's process ended",
         check="The pipe to the policy's process has closed.",
     ),
     StopCondition(

@@ -74,6 +74,8 @@ class ArrangementRunner:
         """Where each object was last seen."""
         self._moves: list[TrialRecord] = []
         self._stops = 0
+        self._gone: list[str] = []
+        """The objects that the last look has missed."""
         self._stuck: Stop | None = None
         """Why no plan is left. That is no safety stop, so the objects' poses still decide the outcome."""
         for name, goal in goals.items():
@@ -112,6 +114,7 @@ class ArrangementRunner:
         except NotReadyError as error:
             arrangement = self._conclude(error.stop)
         except BaseException as error:
+            self._see_end_of_last_move()
             self._conclude(self._stop_for(error))
             raise
         if arrangement.stop in FAILURES:
@@ -189,9 +192,19 @@ class ArrangementRunner:
         self._lookout.is_aside = False
         title = f"Trial {request.number} ({move.name}, {PURPOSES[move.purpose]})"
         trial = session.attempt(request, move.controller, title, move)
-        self._moves.append(trial)
-        self._poses |= trial.others | ({} if trial.end is None else {move.name: trial.end})
+        self._see_end_of_last_move()
         return None if stop_condition(trial.stop).kind == "completed" else Stop(trial.stop, trial.detail)
+
+    def _see_end_of_last_move(self) -> None:
+        """Take the poses from the record of a move that has just ended, also if an exception has ended it."""
+        for trial in self._recorded_moves()[len(self._moves) :]:
+            assert trial.pushed is not None
+            self._moves.append(trial)
+            self._poses |= trial.others
+            if trial.end is not None:
+                self._poses[trial.pushed] = trial.end
+            elif trial.stop == "unfinished":
+                self._poses.pop(trial.pushed, None)
 
     def _look_between_moves(self) -> None:
         view = self._lookout.look(aside=False)
@@ -223,7 +236,7 @@ class ArrangementRunner:
 
     def _see(self, view: Readiness) -> None:
         """Take a new look as the state of the table. Raises `Phys2RealError` if an object has gone."""
-        gone = [name for name in self._poses if name not in view.poses]
+        self._gone = gone = [name for name in self._poses if name not in view.poses]
         self._view, self._poses = view, dict(view.poses)
         if gone:
             self._session.disarm()
@@ -262,9 +275,11 @@ class ArrangementRunner:
 
     def _stop_for(self, error: BaseException) -> Stop:
         """What the record says of an exception that ended the arrangement."""
-        if self._record.objects.keys() - self._poses.keys():
-            return Stop("untracked", str(error))
+        if isinstance(error, Exception | SystemExit) and not isinstance(error, Phys2RealError):
+            return Stop("policy_dead", f"The script raised {error!r:.300}.")
         moves = self._recorded_moves()
+        if self._gone:
+            return Stop("other_missing" if moves and moves[-1].pushed not in self._gone else "untracked", str(error))
         if moves and stop_condition(moves[-1].stop).kind != "completed":
             return Stop(moves[-1].stop, str(error) or moves[-1].detail)
         return Stop("interrupted", "") if isinstance(error, KeyboardInterrupt) else Stop("unfinished", str(error))

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from phys2real.core.errors import Phys2RealError
+from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.files import output_folder
 from phys2real.core.reports import REPORT_FILE
 from phys2real.core.stops import stop_condition
@@ -114,6 +114,8 @@ def carry_out(
         result = DeployResult([], deployment.simulated, path, object_folder=saved, pushed=pushed)
         if plan.options.dry_run:
             dry_run = robot.dry_run(plan.goals) if plan.goals else ObjectTrial(session, robot.inventory).dry_run()
+            if dry_run is None:
+                raise InputError("Every object is at its goal already. Move one, or give other goals.")
             result = replace(result, dry_run=dry_run)
             on_result(result)
             return result

@@ -1,7 +1,6 @@
 """`Robot`: one connection to an arm and its tracker, through which a program looks at the table and pushes objects."""
 
 import atexit
-import math
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -117,13 +116,16 @@ class Robot:
             finally:
                 self.session.write_report()
 
-    def dry_run(self, goals: Mapping[TableObject, Any] | Mapping[str, Any]) -> DryRun:
-        """Make the checks and the plan of `arrange`, and one step of its first move, but move nothing."""
+    def dry_run(self, goals: Mapping[TableObject, Any] | Mapping[str, Any]) -> DryRun | None:
+        """Make the checks and the plan of `arrange`, and one step of its first move, but move nothing.
+
+        It raises what `arrange` would before it moves. The result is None if every object is at its goal already.
+        """
         with self._calling():
             view = self.lookout.look(aside=False)
             move = self._plan(self._read_goals(goals), view).move
             if move is None:
-                raise InputError("Every object is at its goal already. Move one, or give other goals.")
+                return None
             period, absent = self.session.deployment.period, tuple(view.missing)
             ready = self.session.arm.preflight(period, move.name, landing=move.landing, absent=absent)
             require_ready(ready)
@@ -178,7 +180,7 @@ class Robot:
             name = self._name_of(obj)
             if name in wanted:
                 raise InputError(f"{name} has two goals. Give one.")
-            wanted[name] = _wrapped(name, read_goal(goal, f"The goal of {name:.80}"))
+            wanted[name] = read_goal(goal, f"The goal of {name:.80}")
         return wanted
 
     @staticmethod
@@ -193,13 +195,3 @@ class Robot:
 def _require_main_thread() -> None:
     if threading.current_thread() is not threading.main_thread():
         raise InputError("Only the main thread can pass Ctrl-C on to the arm. Call the robot from there.")
-
-
-def _wrapped(name: str, goal: Goal) -> Goal:
-    """The goal with its yaw within half a turn. One that seems to be in degrees is refused."""
-    if not isinstance(goal, tuple) or len(goal) != 3:
-        return goal
-    x, y, yaw = goal
-    if abs(yaw) > 2 * math.tau:
-        raise InputError(f"The yaw in the goal of {name}, {yaw:g}, is more than two turns. Give it in radians.")
-    return x, y, math.remainder(yaw, math.tau)

@@ -1,6 +1,5 @@
 """Opens the `Robot` of a user's own script: reads the objects given to `phys2real.connect`, and sets the table."""
 
-import math
 import os
 import tempfile
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from phys2real.control.registry import require_method
-from phys2real.core.belief import Belief, finite_numbers
+from phys2real.core.belief import Belief
 from phys2real.core.episode import MAX_OBJECTS
 from phys2real.core.errors import InputError
 from phys2real.core.files import output_folder
@@ -24,10 +23,8 @@ from phys2real.hardware.robot import Robot
 from phys2real.hardware.simulated_cell.setups import table_setup
 from phys2real.objects.model import CAMERA_PICTURE, find_object, load_object
 from phys2real.runs.compatibility import departures
+from phys2real.task.goals import read_table_pose
 from phys2real.task.objects import MAX_NAME_LENGTH
-
-FARTHEST_START = 2.0
-"""An object that is to lie farther than this from the base is taken to be given in the wrong unit [m]."""
 
 
 def open_robot(options: ConnectOptions, out: Path | None) -> Robot:
@@ -116,7 +113,7 @@ def _read_table(
     starts: dict[str, Pose] = {}
     for key, pose in on_table.items():
         given = _as_text(key, "on_table")
-        start = _start(pose, given)
+        start = read_table_pose(pose, f"The pose of {given:.80}")
         if given in known and given not in folders:
             name, folder = given, known[given]
         else:
@@ -126,16 +123,6 @@ def _read_table(
             name = next(same, None) or _free_name(load_object(folder).name, {**known, **folders})
         folders[name], starts[name] = folder, start
     return folders, starts
-
-
-def _start(given: Any, name: str) -> Pose:
-    is_position = isinstance(given, tuple | list) and len(given) == 2
-    x, y, yaw = finite_numbers((*given, 0.0) if is_position else given, f"The pose of {name:.80}", "x", "y", "yaw")
-    if math.hypot(x, y) > FARTHEST_START:
-        raise InputError(f"{name:.80} would lie {math.hypot(x, y):.4g} m from the base. Give its pose in metres.")
-    if abs(yaw) > 2 * math.tau:
-        raise InputError(f"The yaw of {name:.80}, {yaw:g}, is more than two turns. Give it in radians.")
-    return x, y, math.remainder(yaw, math.tau)
 
 
 def _imported(mesh: Path, folder: Path, mass: float) -> Path:

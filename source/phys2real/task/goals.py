@@ -1,5 +1,6 @@
 """The goal of one object among several: a pose, a position or a region, in the robot's base frame [m, rad]."""
 
+import math
 from collections.abc import Sequence, Sized
 from dataclasses import dataclass
 from functools import cached_property
@@ -47,11 +48,25 @@ def read_goal(given: object, name: str = "goal") -> Goal:
     items = list(given) if is_listed else []  # type: ignore[call-overload]
     if items and all(isinstance(item, Sized) and not isinstance(item, str) for item in items):
         return Region(items)
-    if len(items) == 2:
-        x, y = finite_numbers(given, name, "x", "y")
-        return x, y
-    x, y, yaw = finite_numbers(given, name, "x", "y", "yaw")
-    return x, y, yaw
+    if len(items) not in (2, 3):
+        raise InputError(f"{name} must be a pose (x, y, yaw), a position (x, y) or a Region, not {given!r:.80}.")
+    pose = read_table_pose(items, name)
+    return pose if len(items) == 3 else pose[:2]
+
+
+def read_table_pose(given: object, name: str) -> Pose:
+    """Check a pose that a user has typed, and refuse one that seems to be in millimetres or degrees.
+
+    A position (x, y) gets the yaw 0. The result's yaw is within half a turn. Messages call the pose `name`.
+    """
+    is_position = isinstance(given, list | tuple) and len(given) == 2
+    x, y, *rest = finite_numbers(given, name, *("x", "y", "yaw")[: 3 - is_position])
+    yaw = 0.0 if is_position else rest[0]
+    if math.hypot(x, y) > FARTHEST_CORNER:
+        raise InputError(f"{name} is unreachable, at {math.hypot(x, y):.4g} m from the base. Give it in metres.")
+    if abs(yaw) > 2 * math.tau:
+        raise InputError(f"{name} has a yaw of {yaw:g}, which is more than two turns. Give it in radians.")
+    return x, y, math.remainder(yaw, math.tau)
 
 
 def footprint_at(obj: PushObject, pose: Sequence[float] | Array) -> shapely.Polygon:

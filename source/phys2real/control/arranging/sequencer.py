@@ -1,7 +1,6 @@
 """`Sequencer`: which object is pushed next, and where to. `Arranger` and `Robot` both carry out its moves."""
 
 import itertools
-import logging
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -43,8 +42,6 @@ from phys2real.task.goals import Goal, Region, is_goal_met, read_goal
 from phys2real.task.objects import ALLOWED_OVERLAP
 from phys2real.task.surroundings import MAX_OBSTACLES, Layout, read_obstacles, read_table
 from phys2real.task.workspace import Workspace
-
-_log = logging.getLogger(__name__)
 
 ARRIVING_SHARE = 0.75
 """A move to a goal ends within this share of the tolerance, which leaves the rest for the tracker's noise."""
@@ -463,10 +460,6 @@ def _require_reachable(table: Tabletop, name: str, goal: Goal) -> None:
         if not goal.polygon.intersects(item.run.workspace.region):
             raise InputError(f"The region of {name} is unreachable. Choose one {area.describe()}.")
         return
-    if len(goal) == 3 and abs(goal[2]) > math.tau + 0.01:
-        _log.warning(
-            "Warning: the yaw of %s's goal, %g, is more than a turn. Give radians, not degrees.", name, goal[2]
-        )
     if not any(map(item.accepts, places.goal_poses(item, goal))):
         raise InputError(
             f"The goal of {name}, ({goal[0]:g}, {goal[1]:g}), is unreachable: the pusher could not get around the "

@@ -31,6 +31,7 @@ from phys2real.hardware.simulated_cell.setups import (
 from phys2real.objects.model import PushObject, load_object
 from phys2real.objects.pusher import Pusher
 from phys2real.perception.cell_layout import MAX_PUSHER_RADIUS, UdpSettings
+from phys2real.task.goals import read_table_pose
 from phys2real.task.scene import equal_yaws, nearest_goal
 
 
@@ -91,7 +92,7 @@ class SimulatedCell:
         names = self.truth().objects
         if name not in names:
             raise InputError(f"The simulated cell has no object {name!r}. Give one of: {', '.join(names)}.")
-        self._call(Interference(name, pose, after))
+        self._call(Interference(name, None if pose is None else read_table_pose(pose, f"The pose of {name}"), after))
 
     def forget_mishaps(self) -> None:
         """Begin a new record of the contacts, the toppling and the falling that `truth` reports."""

@@ -348,7 +348,7 @@ class Inventory:
             return f"The object is not found, and something shiny or clear gives almost no depth. {SHINY_REMEDY}"
         if not things:
             is_empty = not any(each.is_on_table for each in self._objects.values())
-            cause = "The table is empty." if is_empty else "It is not on the table."
+            cause = "The table is empty." if is_empty else "Only the other objects are seen."
             return f"{cause} Put the object in the workspace, in the camera's view."
         point = None if name in self.found else self._wanted[name].point
         where = "" if point is None else f" near {list_places([np.array(point)])}"
