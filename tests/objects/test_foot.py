@@ -59,6 +59,7 @@ MESHES = {
     "funnel": lambda: cone(0.025, 0.07, 0.11),
     "mug": lambda: with_handle(cone(0.04, 0.04, 0.09), 0.03, 0.08, (0.03, 0.07)),
     "beaker": lambda: with_handle(open_vessel(), 0.043, 0.08, (0.03, 0.08)),
+    "bottle": lambda: revolve([(0, 0), (0.031, 0), (0.034, 0.003), (0.034, 0.14), (0.014, 0.2), (0, 0.2)], sections=32),
     "carton": lambda: box((0.055, 0.16, 0.25)),
 }
 
@@ -198,7 +199,7 @@ def test_a_can_that_the_slowest_push_may_rock_over_is_refused_and_the_foot_is_no
     assert 'kind = "foot"' not in str(find_hazard(can, None, Pusher()))
 
 
-@pytest.mark.parametrize(("name", "is_safe"), [("cup", True), ("carton", True), ("funnel", False)])
+@pytest.mark.parametrize(("name", "is_safe"), [("cup", True), ("bottle", True), ("carton", True), ("funnel", False)])
 def test_a_refusal_names_the_foot_only_if_it_would_be_accepted(folders, name, is_safe):
     with pytest.raises(InputError) as refusal:
         Controller.load("any", object=folders[name])

@@ -110,7 +110,9 @@ class StraightPushes(NamedTuple):
             below = (first - 1).clip(min=0)
             rise = (heights[rows, first] - heights[rows, below]).clip(min=1e-6)
             flares = np.nan_to_num((depths[rows, below] - depths[rows, first]) / rise).clip(0, _STEEPEST_FLARE)
-            slopes = np.where(points[:, 2] <= profile.ledge, -flares, slopes)
+            # Lower down, the disc's upright side meets the object, whatever slopes away beneath that point.
+            is_wall_above = heights[rows, (first + 1).clip(max=heights.shape[1] - 1)] <= profile.ledge
+            slopes = np.where((points[:, 2] <= profile.ledge) & ~is_wall_above, -flares, slopes)
         return Contacts(points, slopes)
 
 
