@@ -86,7 +86,7 @@ def franka_cfg(
         setattr(cfg.observations, group, None)
     _use_objects(cfg, objects)
     cfg.episode_steps = episode_steps
-    cfg.curriculum = None  # the phase sets the noise
+    cfg.curriculum = None  # type: ignore[assignment]  # the phase sets the noise
     cfg.scene.num_envs = num_envs
     return cfg
 

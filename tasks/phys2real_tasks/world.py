@@ -44,6 +44,9 @@ class FrankaWorld:
         setup: The pusher, and each trial's objects.
     """
 
+    _angles: Tensor
+    """(n, 7): the joint angles that were last commanded [rad]."""
+
     def __init__(self, cfg: Any, setup: WorldSetup) -> None:
         self._setup = setup
         self._drive_lag = cfg.actions.rod.drive_lag

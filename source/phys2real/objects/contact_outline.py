@@ -89,7 +89,7 @@ def _with_outline(obj: PushObject, met: shapely.Polygon) -> PushObject:
 
 def _blocked_area(triangles: Array, shape: PusherShape, clearance: float) -> shapely.Geometry:
     """Where the axis of the upright pusher cannot be, because some part of it would be inside the surface (n, 3, 3)."""
-    height = triangles[..., 2].max() - 1e-5
+    height = float(triangles[..., 2].max()) - 1e-5
     blocked = shapely.Polygon()
     for part in shape.working_parts:
         bottom, top = clearance + part.bottom, min(clearance + part.top, height)

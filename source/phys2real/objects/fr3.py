@@ -186,7 +186,7 @@ def _kinematic_chain(thread: int) -> tuple[Any, Any]:
     return model, mujoco.MjData(model)
 
 
-def pushing_posture(pusher_xy: AnyArray, flange_height: float = _USUAL_FLANGE_HEIGHT) -> AnyArray:
+def pushing_posture(pusher_xy: AnyArray, flange_height: float | AnyArray = _USUAL_FLANGE_HEIGHT) -> AnyArray:
     """Inverse kinematics: the joint angles (..., 7) that hold the pusher upright over `pusher_xy` (..., 2) [m].
 
     The flange is at z = `flange_height` [m], with its x axis along the base's. With joints 3 and 5 at zero the arm is
