@@ -55,11 +55,9 @@ class Gantry(Arm):
 
     def start(self) -> None:
         self.ask(enable=True)
-        self.is_in_control = True
 
     def stop(self) -> None:
         self.ask(enable=False)
-        self.is_in_control = False
 
     def close(self) -> None:
         self.link.close()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from made_up_cell import MadeUpArm, MadeUpPolicy, block, made_up_cell
 
-from phys2real import ArmState, Box, InputError, Obstacle
+from phys2real import Arm, ArmState, Box, InputError, Obstacle
 from phys2real.commands.main import main
 from phys2real.hardware.arm import reach_of, sweeps_of
 from phys2real.hardware.cell import read_cell
@@ -153,6 +153,24 @@ def test_a_broken_driver_fails_its_clause_and_is_stopped_within_4_cm(conform, cl
     assert arm.is_in_control == changes.get("is_in_control", False)
     if clause in ("start", "follow"):
         assert arm.target == pytest.approx(arm.tip)
+
+
+@pytest.mark.parametrize("start", [Arm.start, lambda self: None], ids=["default start", "own start"])
+@pytest.mark.parametrize("stop", [Arm.stop, lambda self: None], ids=["default stop", "own stop"])
+def test_a_driver_need_not_say_whether_it_is_in_control(conform, start, stop):
+    outcome, _ = conform({"is_in_control": Arm.is_in_control, "start": start, "stop": stop})
+    assert (outcome.failure, outcome.checks[-1].name) == (None, "close")
+
+
+def test_a_driver_that_reads_millimetres_is_told_the_unit(conform):
+    outcome, _ = conform(BROKEN["reads millimetres"][1])
+    assert "millimetres" in outcome.failure.detail and "jog" not in outcome.failure.detail
+
+
+def test_the_cell_file_in_the_manual_is_the_examples(checkout, tmp_path):
+    _, after = (checkout / "docs/extending.md").read_text().split("gantry.toml):\n\n```toml\n")
+    (tmp_path / "cell.toml").write_text(after.partition("```")[0])
+    assert read_cell(tmp_path / "cell.toml") == read_cell(checkout / "examples/gantry.toml")
 
 
 def test_nothing_moves_unless_it_may_nor_near_the_table_or_an_obstacle(conform, cell):

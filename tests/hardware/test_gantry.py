@@ -69,6 +69,52 @@ def test_it_passes_the_conformance_test_as_the_franka_does(capfd, options):
     assert set(statuses.values()) == {"ok"} and {"follow", "stop", "close"} <= statuses.keys()
 
 
+VARIANTS = """
+from phys2real import Arm, ArmState
+from examples.gantry import Gantry
+
+class Flange(Gantry):
+    def __init__(self, cell, timeout):
+        super().__init__(cell, timeout)
+        self.length = 0.0
+
+class Mirrored(Gantry):
+    def read(self):
+        return ArmState(tip=super().read().tip * (1, -1, 1))
+
+    def command(self, tip, rotation, velocity):
+        super().command(tip * (1, -1, 1), rotation, velocity)
+
+class AlwaysOn(Gantry):
+    start, stop = Arm.start, Arm.stop
+
+    def command(self, tip, rotation, velocity):
+        self.ask(enable=True, target=(tip + (0, 0, self.length)).tolist())
+"""
+
+
+def cell_with(driver):
+    Path("examples/variants.py").write_text(VARIANTS)
+    path = Path(f"{driver}.toml")
+    path.write_text(Path(CELL).read_text().replace("gantry:Gantry", f"variants:{driver}"))
+    return path
+
+
+def test_a_driver_without_start_and_stop_passes_the_conformance_test():
+    assert main(["check-arm", "--robot", "sim", "--cell", str(cell_with("AlwaysOn"))]) == 0
+
+
+def test_the_conformance_test_sees_an_axis_that_read_and_command_both_mirror(capfd):
+    assert main(["check-arm", "--robot", "sim", "--cell", str(cell_with("Mirrored"))]) == 1
+    assert "but the simulator has it at" in capfd.readouterr().err
+
+
+def test_a_rehearsal_refuses_a_driver_that_takes_the_flange_for_the_tip(tblock):
+    cell = read_cell(cell_with("Flange"))
+    with open_cell("sim", cell, thin(tblock), find_object("tblock"), true_calibration(cell, tblock)) as (arm, _):
+        assert "not the flange" in arm.preflight(0.4).failure.detail
+
+
 @pytest.mark.parametrize(("fault", "stop"), STOPS.items())
 def test_each_planted_fault_brings_it_to_rest(gantry, tmp_path, whole_log, fault, stop):
     arm, simulator = gantry
@@ -102,6 +148,9 @@ def test_a_script_pushes_an_object_to_its_goal_with_it_and_it_then_rests(tmp_pat
         robot.look()
         after = robot.simulator.truth()
     assert math.dist(after.pose[:2], (0.5, 0.0)) < 0.02 and abs(after.pose[2]) < 0.1
+    move = DeploymentFolder(robot.folder).trials()[-1]
+    assert move.true_end == pytest.approx(after.pose, abs=1e-3)
+    assert move.true_com == pytest.approx(after.objects["tblock"].com) and any(move.true_com)
     assert after.motions == before.motions and after.tip == pytest.approx(before.tip, abs=1e-4)
 
 

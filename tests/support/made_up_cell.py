@@ -32,6 +32,8 @@ def block(half_side=0.03, height=0.02):
 class MadeUpArm(Arm):
     """Follows its commands exactly, and keeps them in `path`."""
 
+    is_in_control = False
+
     def __init__(self, tip):
         self.tip = np.array(tip, dtype=float)
         self.path = [self.tip]

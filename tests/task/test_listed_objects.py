@@ -58,6 +58,7 @@ def test_the_list_replaces_the_runs_own_trial_and_is_not_stored(opened):
         (BLOCK + BLOCK, "two are called tblock"),
         (BLOCK + HAMMER.replace("-0.2", "0.25"), "starts of tblock and hammer .* overlap. Move"),
         (BLOCK + HAMMER.replace("-0.2, 1.57", "-0.02"), "at some of the yaws"),
+        (BLOCK + HAMMER.replace("-0.2, 1.57", "0.22"), "overlap. Move them apart; they may touch"),
         (BLOCK + HAMMER.replace("hammer", "mug"), "lists mug .* not an object's folder"),
         ("".join(BLOCK.replace("tblock", f"b{n}") for n in range(17)), "17 are listed; list at most 16"),
         (BLOCK + HAMMER.replace("hammer", "~no-such-user/" + "x" * 300 + "/mug"), "not an object's folder"),

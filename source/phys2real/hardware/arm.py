@@ -104,8 +104,11 @@ class Arm(Protocol):
     """Where its links may be. Obstacles there are refused. With none, so is any obstacle well above the flange."""
     remedy: str = "Check its controller and its cable."
     """What the operator is told to do if the arm does not answer or ends control."""
-    is_in_control: bool = False
-    """Whether the arm is following commands. It holds from `start` until the arm is at rest after `stop`."""
+    is_in_control: bool | None = None
+    """Whether the arm is following commands. Left at None, it is taken to be from `start` until `stop` returns.
+
+    A driver sets it if its arm can end control by itself, or needs time to stop.
+    """
 
     @abstractmethod
     def connect(self, address: str, is_simulated: bool) -> None:
@@ -127,14 +130,16 @@ class Arm(Protocol):
 
     def start(self) -> None:
         """Take control, holding the present pose. Nothing may move before this."""
-        self.is_in_control = True
+        if self.is_in_control is not None:
+            self.is_in_control = True
 
     def stop(self) -> None:
-        """Come to rest, and give up control. It is called again until `is_in_control` is False.
+        """Come to rest, and give up control. It is called again while `is_in_control` is True.
 
         The default leaves the arm at its last set point.
         """
-        self.is_in_control = False
+        if self.is_in_control is not None:
+            self.is_in_control = False
 
     def finish(self) -> Stop | None:
         """Clean up after control has ended. If the arm ended it by itself, return the reason."""

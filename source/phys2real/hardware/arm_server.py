@@ -13,7 +13,7 @@ import numpy as np
 
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.stops import Stop
-from phys2real.geometry.arrays import Array
+from phys2real.geometry.arrays import Array, Vector3
 from phys2real.geometry.boxes import Box, posture_of
 from phys2real.geometry.poses import Pose
 from phys2real.hardware.arm import Arm, ArmState
@@ -72,7 +72,7 @@ class ArmServer:
         """The force (3,) that the arm reports at rest, which is subtracted from every reading [N]."""
         self.is_simulated = simulator is not None
         self._surroundings: SeenSurroundings | None = None
-        self._clock = WallClock() if simulator is None else LockStepClock(simulator, lambda: self.driver.is_in_control)
+        self._clock = WallClock() if simulator is None else LockStepClock(simulator, self._is_in_control)
         self.policy_wait = self._clock.policy_wait
         """For how long, by the wall clock, the arm's clock may stand still while the policy answers [s]."""
         if not self.is_simulated:
@@ -162,6 +162,11 @@ class ArmServer:
         return float(self.state.tip[2]) - self.table_plane.height_at(self.state.tip) - dip
 
     @property
+    def true_tip(self) -> Vector3 | None:
+        """Where a simulated cell had the pusher's tip at the last tick [m]. None for a real arm."""
+        return self._clock.true_tip
+
+    @property
     def posture(self) -> Array:
         """The arm's posture at the last tick, as `posture_of` gives it."""
         state = self.state
@@ -245,6 +250,9 @@ class ArmServer:
             self.disconnect_arm()
         self.tracker.close()
 
+    def _is_in_control(self) -> bool:
+        return bool(self.driver.is_in_control)
+
     def _monitor(self, name: str) -> PoseMonitor:
         assert self.calibration is not None
         locator = Locator.from_calibration(self._marker_calibrations.get(name, self.calibration))
@@ -267,6 +275,7 @@ class WallClock:
     """Paces the safety loop of a real arm. It does not catch up after a late tick."""
 
     policy_wait = 0.0
+    true_tip = None
 
     def __init__(self) -> None:
         self._due = time.monotonic()
@@ -301,6 +310,11 @@ class LockStepClock:
         self._is_in_control = is_in_control
         self._progress = SimulatorProgress(0.0, False)
 
+    @property
+    def true_tip(self) -> Vector3 | None:
+        """Where the simulated cell had the pusher's tip when it last advanced [m]."""
+        return self._progress.tip
+
     def time(self, arm_clock: float) -> float:
         """Simulated time [s]. The arm's own clock will not do, since it also counts repeated states."""
         return self._progress.clock
@@ -317,8 +331,8 @@ class LockStepClock:
         self._progress = self._simulator.recv()
 
     def _await_handover(self) -> None:
-        """Control begins and ends in one of the driver's threads, at its own pace. No tick may pass meanwhile."""
+        """A handshake runs in one of the driver's threads, at its own pace. No tick may pass meanwhile."""
         deadline = time.monotonic() + self.HANDOVER_SECONDS
-        while self._progress.is_controlled != self._is_in_control() and time.monotonic() < deadline:
+        while self._progress.is_controlled not in (None, self._is_in_control()) and time.monotonic() < deadline:
             time.sleep(0.01)
             self._advance(0.0)

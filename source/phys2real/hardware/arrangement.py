@@ -187,11 +187,14 @@ class ArrangementRunner:
             landing=move.landing,
             may_touch=move.may_touch,
             settle_seconds=move.seconds,  # the move itself says when it has done its work
+            true_com=None if self._truth is None else self._truth.com(move.name),
             record=TrialRecord(number=0, started="", outline=shape and shape.outline, **known),
         )
         self._lookout.is_aside = False
         title = f"Trial {request.number} ({move.name}, {PURPOSES[move.purpose]})"
         trial = session.attempt(request, move.controller, title, move)
+        if self._truth is not None:
+            session.amend(true_end=self._truth.poses().get(move.name))
         self._see_end_of_last_move()
         return None if stop_condition(trial.stop).kind == "completed" else Stop(trial.stop, trial.detail)
 

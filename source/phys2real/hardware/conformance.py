@@ -21,7 +21,7 @@ from phys2real.hardware.arm import reach_of
 from phys2real.hardware.arm_control import TICK, ArmControl
 from phys2real.hardware.arm_server import ArmServer
 from phys2real.hardware.messages import CalibrationProgress, PolicyLink, PreflightCheck, Readiness
-from phys2real.hardware.preflight import check_arm_at_rest, check_driver
+from phys2real.hardware.preflight import check_arm_at_rest, check_driver, require_true_reading
 from phys2real.hardware.safety import KeepOutZone
 
 STROKE = 0.015
@@ -190,6 +190,7 @@ class ConformanceTest:
                     f"Sent {1000 * end:.0f} mm along +{axis} from its start, the tip went to ({moved}) mm. Check the "
                     "axes, their units and the gains.",
                 )
+                require_true_reading(self._server)
         _require(max(lags) <= MAX_LAG, f"The tip lags by {max(lags):.2f} s. Stiffen the arm, or smooth its path less.")
         return f"along +z, +x and +y, to within {1000 * max(errors):.1f} mm, and at most {max(lags):.2f} s late"
 

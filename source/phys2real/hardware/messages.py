@@ -287,8 +287,10 @@ class SimulatorProgress(NamedTuple):
 
     clock: float
     """Simulated time [s]."""
-    is_controlled: bool
-    """Whether a client's controller answers each of the simulated arm's states."""
+    is_controlled: bool | None
+    """Whether the simulated arm is following its driver. None if it has no handshake to wait for."""
+    tip: Vector3 | None = None
+    """Where the pusher's tip really is, in the base frame [m]."""
 
 
 SIGN_OF_LIFE_SECONDS = 0.05

@@ -51,6 +51,11 @@ MAX_START_TILT = math.radians(30)
 """The pusher may start tilted this far from the vertical [rad]."""
 MAX_FIXED_TILT = math.radians(3)
 """That of an arm that cannot turn it upright may be tilted this far [rad]."""
+FARTHEST_TIP = 5.0
+"""A tip that is reported farther than this from the base is taken to be in other units [m]."""
+MAX_READING_ERROR = 0.002
+READING_TICKS = 20
+"""In simulation, the reported tip must come this near to the true one [m] within this many ticks."""
 GUIDING_REMEDY = "Guide or jog it to above the table, with the pusher pointing down."
 _DELAY_REMEDY = "Lower the camera's resolution or exposure, or add light."
 
@@ -168,6 +173,7 @@ def check_arm_at_rest(server: ArmServer) -> PreflightCheck:
     _check_mode(server)
     server.driver.prepare(server.state)
     resting_force = _resting_force(server) if server.senses_force else np.zeros(3)
+    require_true_reading(server)
 
     state = server.state
     cell = server.stated_cell
@@ -193,6 +199,28 @@ def check_arm_at_rest(server: ArmServer) -> PreflightCheck:
     server.tare = resting_force
     detail = f"pusher at ({x:.3f}, {y:z.3f}), {100 * height:.1f} cm above the table"
     return PreflightCheck("arm", "ok", detail + f", feeling {force:.1f} N" * server.senses_force)
+
+
+def require_true_reading(server: ArmServer) -> None:
+    """Raise `InputError` unless the resting tip is reported in metres, and where a simulated cell has it."""
+
+    def written(tip: Array | Vector3) -> str:
+        return "({:z.3f}, {:z.3f}, {:z.3f})".format(*tip)
+
+    if math.hypot(*server.state.tip) > FARTHEST_TIP:
+        raise InputError(
+            f"The driver reports the tip at {written(server.state.tip)}, which may be millimetres. "
+            "Have read and command use metres."
+        )
+    ticks = 0
+    while (true_tip := server.true_tip) is not None and math.dist(server.state.tip, true_tip) > MAX_READING_ERROR:
+        if ticks == READING_TICKS:
+            raise InputError(
+                f"The driver reports the tip at {written(server.state.tip)} m, but the simulator has it at "
+                f"{written(true_tip)}. Check the driver's axes, and that it uses the pusher's tip, not the flange."
+            )
+        server.tick()  # a reading may be a little late
+        ticks += 1
 
 
 def _resting_force(server: ArmServer) -> Array:

@@ -132,7 +132,10 @@ class TrialRecord(Record):
     stopped_by: str | None = None
     """The name of the other object that caused the stop, if one did."""
     true_end: Pose | None = None
-    """Where the object really ended, if the simulator scored the trial. The errors and `success` are then true ones."""
+    """Where the object really ended, if the simulator scored the trial, or the arrangement that it is a move of.
+
+    The errors and `success` are then true ones, except those of a move.
+    """
     outline: tuple[Point, ...] | None = None
     """For an object that has no mesh: its outline as the depth camera knew it after the trial."""
     obstacles: Obstacles = ()

@@ -136,8 +136,28 @@ class WatchedDriver:
     def __init__(self, make: Callable[[], object], watchdog: Watchdog) -> None:
         self._watchdog = watchdog
         self._driver = watchdog.call("its factory", make, CONNECTING_SECONDS)
+        self._is_started = False
+
+    @property
+    def is_in_control(self) -> bool:
+        """The driver's own answer. If it gives none: whether it has been started, and not stopped since."""
+        answer = self._watched("is_in_control")
+        return self._is_started if answer is None else answer
+
+    def start(self) -> None:
+        """Have the driver take control."""
+        self._watched("start")()
+        self._is_started = True
+
+    def stop(self) -> None:
+        """Have the driver give up control."""
+        self._watched("stop")()
+        self._is_started = False
 
     def __getattr__(self, name: str) -> Any:
+        return self._watched(name)
+
+    def _watched(self, name: str) -> Any:
         seconds = TICK_CALL_SECONDS if name in TICK_CALLS else OTHER_CALL_SECONDS
         if name == "connect":
             seconds = CONNECTING_SECONDS

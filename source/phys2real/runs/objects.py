@@ -32,13 +32,13 @@ def open_objects(run: ConfiguredRun, given_object: object = None) -> dict[str, C
         raise InputError("The task file lists its [[objects]], so leave out --object (in Python, object=).")
     runs = {each.name: _with_listed_object(run, each) for each in listed}
     objects = {name: each.obj for name, each in runs.items()}
-    open_yaws = [each.name for each in listed if len(each.start) == 2]
-    for index in range(START_YAWS if open_yaws else 1):
-        starts = run.protocol.object_starts(index)
+    has_open_yaws = any(len(each.start) == 2 for each in listed)
+    trials = [run.protocol.object_starts(index) for index in range(START_YAWS if has_open_yaws else 1)]
+    for starts in trials:
         for name, start in starts.items():
             _require_place(runs[name], name, start)
         if pair := overlapping_pair(objects, starts):
-            is_by_yaw = any(name in open_yaws for name in pair)
+            is_by_yaw = not all(overlapping_pair(objects, {name: each[name] for name in pair}) for each in trials)
             when = " at some of the yaws that they take in turn" if is_by_yaw else ""
             remedy = "Move them apart, or give each start a yaw" if is_by_yaw else "Move them apart; they may touch"
             raise InputError(f"The starts of {pair[0]} and {pair[1]} in [[objects]] overlap{when}. {remedy}.")

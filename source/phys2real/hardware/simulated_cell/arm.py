@@ -35,7 +35,12 @@ class SimulatedArm(Protocol):
     sockets: Sequence[socket.socket] = ()
     """Those on which the driver makes requests. While no time passes, `stand_still` is called as soon as one comes."""
     is_controlled: bool = False
-    """Whether the arm is following a driver. It must come to agree with the driver's `is_in_control`."""
+    """Whether the arm is following a driver. Timed events, such as a hand that comes, count only while it is True."""
+    has_handshake: bool = False
+    """Whether control changes hands only after the driver's `start` or `stop` has returned.
+
+    If so, no time passes until `is_controlled` agrees with the driver's `is_in_control`.
+    """
 
     @abstractmethod
     def open(self, model: Any, data: Any) -> str:

@@ -116,6 +116,7 @@ class SimulatedFr3(SimulatedArm):
     """An FR3 with the cell's payload, its force estimate and its reflexes."""
 
     faults = ARMS_OWN_FAULTS
+    has_handshake = True
 
     def __init__(self, cell: Cell) -> None:
         self._cell = cell

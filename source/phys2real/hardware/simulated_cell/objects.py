@@ -80,7 +80,10 @@ class ObjectBody:
     def truth(self) -> ObjectTruth:
         """The object's present ground truth."""
         touched = frozenset(self.touched)
-        return ObjectTruth(self.pose, self.is_present, touched, self.was_pushed, self._has_toppled, self._has_fallen)
+        x, y, _ = self._parameters.ipos.tolist()
+        return ObjectTruth(
+            self.pose, self.is_present, touched, self.was_pushed, self._has_toppled, self._has_fallen, (x, y)
+        )
 
     def forget_mishaps(self) -> None:
         """Begin a new record of the object's contacts, toppling and falling."""

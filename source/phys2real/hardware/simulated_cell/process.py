@@ -93,6 +93,11 @@ class CellSimulation:
         motions = self._motions
         return CellTruth(objects, (x, y, z), motions, self._fault_at, self._moved_at, physics.has_touched, self.clock)
 
+    def progress(self) -> SimulatorProgress:
+        """What the arm's process is told after each tick."""
+        x, y, z = self._physics.tip.tolist()
+        return SimulatorProgress(self.clock, self.arm.is_controlled if self.arm.has_handshake else None, (x, y, z))
+
     def forget_mishaps(self) -> None:
         """Begin a new record of contacts, toppling and falling."""
         self._physics.forget_mishaps()
@@ -253,7 +258,7 @@ def _advance(simulation: CellSimulation, pipe: Connection) -> None:
         simulation.step()
     if not seconds:
         simulation.stand_still()
-    pipe.send(SimulatorProgress(simulation.clock, simulation.arm.is_controlled))
+    pipe.send(simulation.progress())
 
 
 if __name__ == "__main__":

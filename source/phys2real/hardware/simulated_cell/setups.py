@@ -109,6 +109,8 @@ class ObjectTruth:
     has_toppled: bool = False
     has_fallen: bool = False
     """Whether its centre of mass has been beyond the table's edge."""
+    com: Point = (0.0, 0.0)
+    """Its centre of mass, in its own frame [m]."""
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from contextlib import suppress
 import numpy as np
 
 from phys2real.core.errors import Phys2RealError
-from phys2real.geometry.arrays import Array
-from phys2real.geometry.poses import Pose, motion_between, moved
+from phys2real.geometry.arrays import Array, Point
+from phys2real.geometry.poses import Pose, motion_between, moved, to_object_frame
 from phys2real.hardware.simulated_cell.client import SimulatedCell
 
 
@@ -46,6 +46,14 @@ class TableTruth:
                 x, y, yaw = moved(np.array(true_poses[true_name]), frame).tolist()
                 poses[name] = x, y, math.remainder(yaw, math.tau)
         return poses
+
+    def com(self, name: str) -> Point | None:
+        """An object's true centre of mass in its tracked frame [m], or None if no true object goes by this name."""
+        if name not in self._matches:
+            return None
+        true_name, frame = self._matches[name]
+        x, y = to_object_frame(self._truth.objects[true_name].com, frame).tolist()
+        return x, y
 
     def mishap(self) -> str:
         """A sentence on what has happened since `begin` that fails an arrangement. It is empty if nothing has."""
