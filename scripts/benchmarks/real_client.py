@@ -45,7 +45,7 @@ def push(object_folder: Path, pusher: str, trials: int, seed: int) -> list[Trial
             out=Path(scratch, "trials"),
         )
     note(f"{object_folder.name}: {result.summary}")
-    return result.trials
+    return [trial for trial in result.trials if isinstance(trial, TrialRecord)]
 
 
 def real_client_table(

@@ -33,9 +33,14 @@ class ResultsTable(NamedTuple):
     """The folders of real data that it reads."""
     is_timed: bool = False
     """Whether it measures speed, and so needs the machine to itself."""
+    is_slow: bool = False
+    """Whether it takes so long that it is measured only when `--tables` names it."""
 
 
 TABLES = {
+    "tidy": ResultsTable("tidy.mujoco:arranging_table", ("household",), is_slow=True),
+    "tidy-by-depth": ResultsTable("tidy.real_client:tidying_by_depth_table", ("household",), is_slow=True),
+    "tidy-isaaclab": ResultsTable("tidy.isaaclab:isaac_lab_table", ("household",), is_slow=True),
     "suite": ResultsTable("methods:suite_table"),
     "unseen": ResultsTable("any_object.held_out:unseen_table", ("household",)),
     "obstacles": ResultsTable("obstacles:obstacles_table", ("household",)),
@@ -46,9 +51,12 @@ TABLES = {
     "edges": ResultsTable("obstacles:edges_table", ("household",)),
     "real-client": ResultsTable("real_client:real_client_table", ("household",)),
     "paper": ResultsTable("methods:paper_table"),
+    "foot": ResultsTable("tidy.foot:foot_table", ("household", "faults")),
     "depth-real": ResultsTable("depth.main:real_frames_table", ("depth",)),
     "real-pushes": ResultsTable("real_pushes:real_pushes_table", ("pushes",)),
     "pusht": ResultsTable("any_object.pusht:pusht_table"),
+    "tracking": ResultsTable("tidy.tracking:tracking_table", ("household",), is_timed=True),
+    "planning": ResultsTable("tidy.mujoco:planning_table", ("household",), is_timed=True),
     "speed": ResultsTable("training:speed_table", is_timed=True),
 }
 """Each table by its name on the page. The slowest come first, so that all cores finish at about the same time."""
@@ -79,8 +87,8 @@ def _measure(name: str, data: Path, work: Path) -> tuple[Rows, float]:
 class BenchmarkResults:
     """Measure the tables of docs/results.md again. Each is written as soon as it is done, so Ctrl-C keeps those."""
 
-    tables: tuple[str, ...] = tuple(TABLES)
-    """The tables to measure."""
+    tables: tuple[str, ...] = tuple(name for name, table in TABLES.items() if not table.is_slow)
+    """The tables to measure. The default leaves out tidy, tidy-by-depth and tidy-isaaclab."""
     data: Path = Path(os.environ.get("PHYS2REAL_DATA", CHECKOUT.parent / "shared/data"))
     """The real data sets; see docs/development.md."""
     page: Path = CHECKOUT / "docs/results.md"

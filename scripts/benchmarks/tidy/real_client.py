@@ -27,7 +27,7 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.stability import find_hazard
 from phys2real.perception.cell_layout import CAMERA_CLEARANCE
 from phys2real.runs.run import ConfiguredRun
-from phys2real.task.goals import footprint_at, is_goal_met
+from phys2real.task.goals import Goal, footprint_at, is_goal_met
 
 OBJECTS = 3
 
@@ -92,7 +92,8 @@ def _nearest(pose: Pose, objects: Mapping[str, PushObject], true_poses: Mapping[
     return min(true_poses, key=lambda name: footprint_at(objects[name], true_poses[name]).distance(point))
 
 
-def _error(pose: Pose, goal: Pose) -> str:
+def _error(pose: Pose, goal: Goal) -> str:
+    assert isinstance(goal, tuple) and len(goal) == 3
     return (
         f"{100 * math.dist(pose[:2], goal[:2]):.1f} cm and {abs(math.remainder(pose[2] - goal[2], math.tau)):.2f} rad"
     )

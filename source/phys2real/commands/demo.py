@@ -1,6 +1,7 @@
 """`phys2real demo`."""
 
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
@@ -44,7 +45,7 @@ class DemoConfig(CommandConfig):
             self._serve()
 
     def _serve(self) -> None:
-        from phys2real.viewer.demo_base import Demo
+        from phys2real.viewer.demo_base import Demo, InteractivePage
         from phys2real.viewer.demo_objects import DemoObject, stock_objects
         from phys2real.viewer.demo_page import DemoPage
         from phys2real.viewer.demo_table import LETTERS_TASK, TableSimulation
@@ -70,7 +71,7 @@ class DemoConfig(CommandConfig):
             tempfile.TemporaryDirectory(prefix="phys2real-", ignore_cleanup_errors=True) as scratch,
             serving(address, "Phys2Real demo") as server,
         ):
-            pages = {
+            pages: dict[str, Callable[[], InteractivePage]] = {
                 "Push one object": partial(DemoPage, server, run, choices, Path(scratch), self.push_anyway),
                 "Tidy a table of several objects": lambda: TablePage(server, table(), self.push_anyway),
             }

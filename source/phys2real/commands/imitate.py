@@ -98,7 +98,7 @@ class ImitateConfig(CommandConfig):
             raise InputError(f"{self.out} is inside the run that is copied into it. Choose another --out.")
 
         files = _log_files(self.logs, obj)
-        pusher = choose_pusher(self.pusher_radius, files, base.settings.pusher)
+        pusher = choose_pusher(self.pusher_radius, list(files), base.settings.pusher)
         setup = TrainingSetup(self.run, obj, base.settings, pusher.radius, base, pusher.out_of_round, pusher.shape)
         read_logs = [read_log(path, obj.gyration_radius, in_full=True) for path in files]
         read_logs = pushes_in(read_logs, obj.name, obj.height, self.name)

@@ -92,6 +92,10 @@ class _SampledEachTick:
         self._stride = round(TICK / world.interval)
         self.pose, self.pusher = world.pose, world.pusher
 
+    def reset(self) -> None:
+        self._world.reset()
+        self.pose, self.pusher = self._world.pose, self._world.pusher
+
     def step(self, path: Array) -> Motion:
         ticks = np.arange(path.shape[1])
         path_at = make_interp_spline(ticks, path, k=1, axis=1)
