@@ -178,3 +178,41 @@ def truck():
 def test_a_thing_that_hides_a_part_of_itself_is_one_object(make, yaw):
     table = Tabletop({"it": RenderedBody(make(), BLUE, 0.3)}, {"it": (0.5, 0.0, yaw)})
     assert [each.status for each in table.first_look.values()] == ["seen"]
+
+
+def bar(radius, start, end):
+    return trimesh.creation.cylinder(radius, segment=[start, end])
+
+
+def mallet():
+    return bar(0.028, (-0.05, 0, 0.028), (0.05, 0, 0.028)) + bar(0.011, (0, 0, 0.028), (0, 0.22, 0.012))
+
+
+def dumbbell():
+    near, far = (bar(0.03, (0, 0.05 * side, 0.03), (0, 0.09 * side, 0.03)) for side in (-1, 1))
+    return near + far + bar(0.008, (0, -0.06, 0.03), (0, 0.06, 0.03))
+
+
+def charger_and_plug():
+    charger = trimesh.creation.box(bounds=[(-0.025, -0.1, 0.0), (0.025, 0.0, 0.03)])
+    return charger + trimesh.creation.box(bounds=[(-0.018, 0.06, 0.0), (0.018, 0.1, 0.02)])
+
+
+def corded_charger():
+    return charger_and_plug() + bar(0.002, (0, 0, 0.002), (0.01, 0.06, 0.002))
+
+
+@pytest.mark.parametrize(("make", "yaw"), [(mallet, 1.0), (dumbbell, 1.6), (corded_charger, 0.3)])
+def test_parts_with_a_hidden_or_thin_joint_are_followed_as_one_object(make, yaw):
+    table = Tabletop({"it": RenderedBody(make(), BLUE, 0.3)}, {"it": (0.6, 0.05, yaw)})
+    (sighting,) = table.first_look.values()
+    table.assert_seen(table.first_look, "it")
+    for shift in np.arange(1, 5) * 0.005:
+        table.assert_followed(table.step(it=(0.6, 0.05 + shift, yaw)))
+    assert list(table.look()) == [sighting.name]
+
+
+@pytest.mark.parametrize("yaw", [0.3, 1.6])
+def test_the_same_parts_without_their_cord_are_two_objects(yaw):
+    table = Tabletop({"it": RenderedBody(charger_and_plug(), BLUE, 0.3)}, {"it": (0.6, 0.05, yaw)})
+    assert [each.status for each in table.first_look.values()] == ["seen", "seen"]

@@ -3,6 +3,7 @@
 One view cannot always tell two things that touch from one thing with two parts. Where it is unsure, this module keeps
 them as one, since that mistake shows at the first push and the other never does. It parts them only at a gap, at a
 short and narrow neck, or between two bulky parts that differ in colour and do not make one block.
+Parts of one colour are joined again if `joints` finds a wire or a hidden bar between them.
 """
 
 import itertools
@@ -16,6 +17,7 @@ from scipy.sparse.csgraph import connected_components
 
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
+from phys2real.perception.depth.joints import HOLE_PIXELS, runs_behind, wired_pairs
 from phys2real.perception.depth.shape_learning import hollows_of
 from phys2real.perception.depth.view import LEAST_AREA, SHINY_REMEDY, Cluster, DepthView, Mask, clusters
 
@@ -38,8 +40,6 @@ MOST_BESIDE_ARM = 0.05
 BEHIND_ARM = "The arm hides part of the object. Guide the arm aside, with the pusher still in view."
 _CELL = 0.002
 _CLOSING = np.ones((3, 3), np.uint8)
-_HOLE_PIXELS = 14
-"""Two parts adjoin in the image across this many pixels without depth."""
 _FEWEST_HUES = 30
 
 
@@ -47,7 +47,7 @@ def separate_things(view: DepthView, region: shapely.Polygon) -> list[Cluster]:
     """The things whose centre is in `region` of the table, in the order of their y."""
     groups = _with_hidden_joints(view, clusters(view, region))
     groups = [group for group in groups if np.sum((view.depth[group.mask] / view.focal) ** 2) >= LEAST_AREA]
-    things = [thing for group in groups for thing in _parted(view, group)]
+    things = _with_thin_joints(view, [thing for group in groups for thing in _parted(view, group)])
     return sorted((each for each in things if region.contains(shapely.Point(each.centre))), key=lambda c: c.centre[1])
 
 
@@ -103,12 +103,30 @@ def _with_hidden_joints(view: DepthView, parts: list[Cluster]) -> list[Cluster]:
     links = np.eye(len(parts), dtype=bool)
     for index, part in enumerate(parts):
         reach = part.mask.view(np.uint8)
-        for _ in range(_HOLE_PIXELS):
+        for _ in range(HOLE_PIXELS):
             reach = np.asarray(cv2.dilate(reach, _CLOSING), np.uint8) & is_unclear | reach
         border = cv2.dilate(reach, _CLOSING, iterations=2) > 0
         for other_index, other in enumerate(parts):
             if other is not part and (border & other.mask).any():
                 links[index, other_index] = _is_part_of(view, part, other)
+    return _merged(view, parts, links)
+
+
+def _with_thin_joints(view: DepthView, things: list[Cluster]) -> list[Cluster]:
+    """Join the things of one colour that a wire connects, or a bar that goes behind one of them."""
+    hues = [hue_of(view, thing.mask) for thing in things]
+    alike = [(a, b) for a, b in itertools.permutations(range(len(things)), 2) if not hues_differ(hues[a], hues[b])]
+    if not alike:
+        return things
+    wired = wired_pairs(view, things)
+    links = np.eye(len(things), dtype=bool)
+    for a, b in alike:
+        links[a, b] = (a, b) in wired or runs_behind(view, things[a], things[b])
+    return _merged(view, things, links)
+
+
+def _merged(view: DepthView, parts: list[Cluster], links: Mask) -> list[Cluster]:
+    """One cluster for each set of the n parts that the `links` (n, n) connect."""
     count, labels = connected_components(links, directed=False)
     masks = np.array([part.mask for part in parts])
     return [_cluster(view, masks[labels == label].any(axis=0)) for label in range(count)]
