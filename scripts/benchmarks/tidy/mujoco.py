@@ -4,6 +4,7 @@ import json
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -39,6 +40,8 @@ SORTED = 8
 """The number of objects that are sorted. Any other number of objects changes places."""
 SMALL = 0.08
 """A scan is shrunk to this diameter to be sorted [m]."""
+SMALL_MASS = 0.05
+"""Its mass then [kg]. With the mass of the full size, a flat one would be denser than lead."""
 TRIALS = {2: 100, 3: 100, 4: 100, SORTED: 50}
 """The number of published trials, by the number of objects."""
 SECONDS = 60.0
@@ -82,7 +85,10 @@ def scans(meshes: Path, work: Path, are_small: bool) -> Pool:
                 write_whole(shrunk, trimesh.load_mesh(mesh).apply_scale(scale).export(file_type="stl"))
             folder = imported(shrunk, work)
         folders.append(folder)
-    return accepted(folders)
+    pool = accepted(folders)
+    if not are_small:
+        return pool
+    return {name: replace(run, pushed=run.obj.model_copy(update={"mass": SMALL_MASS})) for name, run in pool.items()}
 
 
 def generated(work: Path, are_small: bool) -> Pool:
