@@ -181,16 +181,39 @@ def test_an_object_without_a_goal_is_pushed_off_anothers_goal():
     assert list(dict.fromkeys(table.moves)) == [("b", "park"), ("a", "goal")] and not table.collisions
 
 
-def test_there_is_a_plan_for_objects_that_can_only_pass_if_each_keeps_to_one_side():
-    paddle = shapely.Point(0, -0.05).buffer(0.1, quad_segs=6) | shapely.box(-0.015, 0, 0.015, 0.2)
-    objects = {"paddle": paddle.exterior.coords[:-1]} | {
-        name: box(-x, -y, x, y) for name, x, y in (("slab", 0.07, 0.1), ("tile", 0.06, 0.08), ("tray", 0.08, 0.115))
-    }
-    starts = [(0.39, -0.359, 0.517), (0.514, -0.13, -2.951), (0.514, 0.13, -1.603), (0.39, 0.359, 0.083)]
-    goals = [(0.514, -0.13, 1.996), (0.39, -0.359, 3.082), (0.39, 0.359, -1.62), (0.514, 0.13, 1.118)]
-    arranger = Arranger.load("any", objects)
-    arranger.reset(dict(zip(objects, goals, strict=True)))
-    arranger.step(dict(zip(objects, starts, strict=True)), (0.236, -0.324, 0.1))
+LARGE = {
+    "paddle": shapely.Point(0, -0.05).buffer(0.1, quad_segs=6) | shapely.box(-0.015, 0, 0.015, 0.2),
+    "tray": shapely.box(-0.08, -0.115, 0.08, 0.115),
+    "slab": shapely.box(-0.07, -0.1, 0.07, 0.1),
+    "tile": shapely.box(-0.06, -0.08, 0.06, 0.08),
+    "oval": affinity.scale(shapely.Point(0, 0).buffer(0.1, quad_segs=6), 0.6, 1.3),
+    "disc": shapely.Point(0, 0).buffer(0.08, quad_segs=8),
+}
+ARC = [(0.39, -0.359), (0.514, -0.13), (0.514, 0.13), (0.39, 0.359)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("start_yaws", "goal_yaws"),
+    [
+        (
+            {"paddle": 0.517, "slab": -2.951, "tile": -1.603, "tray": 0.083},
+            {"slab": 3.082, "paddle": 1.996, "tray": 1.118, "tile": -1.62},
+        ),
+        (
+            {"oval": 0.013, "disc": -2.478, "tray": -1.921, "paddle": -1.592},
+            {"tray": -2.426, "paddle": 0.505, "disc": 1.956, "oval": -2.645},
+        ),
+    ],
+)
+def test_there_is_a_plan_for_large_objects_that_must_clear_a_lane_for_each_other(start_yaws, goal_yaws):
+    starts, goals = (
+        {name: (*place, yaw) for place, (name, yaw) in zip(ARC, yaws.items(), strict=True)}
+        for yaws in (start_yaws, goal_yaws)
+    )
+    arranger = Arranger.load("any", {name: LARGE[name].exterior.coords[:-1] for name in starts})
+    arranger.reset(goals)
+    arranger.step(starts, (0.37, 0.52, 0.1))
     assert arranger.move.purpose == "park"
 
 

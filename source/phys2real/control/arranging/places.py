@@ -7,7 +7,7 @@ import numpy as np
 import shapely
 from scipy import ndimage
 
-from phys2real.control.arranging.tabletop import Item, Poses, Reach, Step, Tabletop, as_pose, gap_between
+from phys2real.control.arranging.tabletop import Item, Poses, Reach, Step, Tabletop, as_pose, gap_between, open_price
 from phys2real.control.routing.plan import GOAL_GAP, edge_gap
 from phys2real.control.routing.planner import Node, PoseGrid
 from phys2real.geometry.arrays import Array
@@ -169,7 +169,8 @@ def cost_onwards(table: Tabletop, name: str, poses: Poses, goal: Goal | None) ->
     covering = table.near(goal_area(item, goal), poses, _LEAST_GAP)
     graph = table.graph(name, {other: pose for other, pose in poses.items() if other not in covering})
     centres = item.shape.of_centroid(goal_poses(item, goal))
-    return graph.search_to([node for each in centres for node in graph.grid.joined(each, graph.is_free)[:1]]).cost
+    ends = [node for each in centres for node in graph.grid.joined(each, graph.is_free)[:1]]
+    return graph.search_to(ends).cost / open_price(graph)
 
 
 def parking_step(item: Item, name: str, reach: Reach, score: Array) -> tuple[Step, float] | None:
@@ -181,7 +182,7 @@ def parking_step(item: Item, name: str, reach: Reach, score: Array) -> tuple[Ste
         reach: Its routes.
         score: (x, y, yaw): the cost of parking at each node, apart from the route there.
     """
-    score = score + reach.cost + 0.02 * reach.graph.price
+    score = score + reach.cost + 0.02 * reach.graph.price / open_price(reach.graph)
     cells = score.min(axis=2)
     for cell in np.argwhere(np.isfinite(cells))[cells[np.isfinite(cells)].argsort()]:
         node: Node = (cell[0], cell[1], int(score[*cell].argmin()))

@@ -28,14 +28,17 @@ _MOVE_COST = 0.3
 """Lifting, landing and settling take as long as pushing this far [m]."""
 _FLIGHT_COST = 0.6
 """The lifted pusher covers a metre in the time that it takes to push this far [m]."""
-_ROUTE_GAPS = (0.07, 0.035, 0.0, -0.03, -0.06, -0.09, -math.inf)
+_ROUTE_GAPS = (0.07, 0.035, 0.0, -0.03, -0.06, -0.09)
 """How far a parked object is tried from the ways that others would take without it [m]. Below zero, they swerve."""
+_INTRUSION_COST = 100.0
+"""If an object fits nowhere else, it is parked as far out of those ways as it can be, at this cost for a metre."""
 _NO_WAY_ON = 60.0
 """The cost of a parking place from which no route leads to the object's goal unless another object moves [m]."""
 _SIDE_SHIFTS = (0.06, 0.12, 0.2, 0.3)
 """A route's area is repeated this far to one side, to keep parked objects off that side [m]."""
 _WORTH_A_MOVE = 0.7
 """A delay of more than this is worth avoiding by parking another object [m]."""
+_FEW_PARKINGS = 2
 _PARKINGS_COMPARED = 3
 _ORDERS_COMPARED = 3
 _PUSHER_ROOM = 0.04
@@ -50,6 +53,8 @@ class Effort(NamedTuple):
 
     improving: int
     """After this many, the first plan that is found will do."""
+    rescuing: int
+    """Up to this many, other first steps are still tried if every plan so far has many parkings."""
     most: int
     """After this many, the search gives up."""
 
@@ -98,7 +103,7 @@ class PlanSearch:
         """Return the steps from these poses, with the pusher at (2,), or raise `StuckError`."""
         has_regions = any(isinstance(goal, Region) for goal in self._goals.values())
         for self._packing in range(len(places.PACKINGS) if has_regions else 1):
-            if (found := self._complete(poses, pusher, ())) is not None:
+            if (found := self._complete(poses, pusher, (), is_root=True)) is not None:
                 return found
         name = self._dead_end[0]
         raise StuckError(f"{name} is stuck: {self._explain(name, poses)}", name)
@@ -123,7 +128,7 @@ class PlanSearch:
                 return steps + rest
         return None
 
-    def _complete(self, poses: Poses, pusher: Array, served: tuple[str, ...]) -> Plan | None:
+    def _complete(self, poses: Poses, pusher: Array, served: tuple[str, ...], is_root: bool = False) -> Plan | None:
         """The rest of a plan. `served` lists the objects for which others were parked, so that the search ends."""
         pending = self._pending(poses)
         if not pending:
@@ -139,6 +144,11 @@ class PlanSearch:
             if (rest := self._complete(_after(steps, poses), self._pusher_after(steps), served)) is not None:
                 plans.append(self._merged(steps + rest, poses))
 
+        def wants_rescue() -> bool:
+            """Most waste comes from a poor first step, such as a parking on the wrong side of another's goal."""
+            fewest = min(sum(step.purpose == "park" for step in plan) for plan in plans)
+            return is_root and fewest > _FEW_PARKINGS and self._table.graphs_built <= self._effort.rescuing
+
         has_direct = False
         for steps in self._direct_moves(pending, poses, pusher):
             has_direct = True
@@ -147,7 +157,7 @@ class PlanSearch:
                 play_out(clearing, (*served, name))
             if len(plans) == known:
                 play_out(steps, served)
-            if plans and (self._is_tired or not _moves_a_placed_object(plans[-1])):
+            if plans and (self._is_tired or not _moves_a_placed_object(plans[-1])) and not wants_rescue():
                 break
         if has_direct:
             return self._cheapest(plans, pusher)
@@ -155,7 +165,7 @@ class PlanSearch:
         for name, steps in self._unblockings([name for name in pending if served.count(name) < 2], poses):
             play_out(steps, (*served, name))
             enough = 1 if self._is_tired else _PARKINGS_COMPARED
-            if len(plans) >= enough or self._table.graphs_built > self._effort.most:
+            if (len(plans) >= enough and not wants_rescue()) or self._table.graphs_built > self._effort.most:
                 break
         return self._cheapest(plans, pusher)
 
@@ -172,10 +182,7 @@ class PlanSearch:
 
     def _clearing(self, name: str, direct: Plan, poses: Poses) -> Plan | None:
         """Steps that park a neighbour before an object goes to its goal, if that beats the `direct` ones; or None."""
-        if (alone := self._to_goal(name, {name: poses[name]})) is None:
-            return None
-        movable = {other: pose for other, pose in without(poses, [name]).items() if self._can_be_moved(other, pose)}
-        crossed = self._table.near(self._table.items[name].sweep(alone[-1].route), movable, parting.PARTED)
+        crossed = self._crossed(name, poses)
         costs = {other: self._pushing_cost(self._to_goal(name, without(poses, [other])) or direct) for other in crossed}
         blocker = min(costs, key=costs.__getitem__, default=None)
         if blocker is None or costs[blocker] > self._pushing_cost(direct) - _WORTH_A_MOVE:
@@ -186,6 +193,13 @@ class PlanSearch:
             if parkings * self._pushing_cost(steps[:-1]) + self._pushing_cost(steps[-1:]) < self._pushing_cost(direct):
                 return steps
         return None
+
+    def _crossed(self, name: str, poses: Poses) -> list[str]:
+        """The movable objects that lie on the route which this one would take to its goal if it were alone."""
+        if (alone := self._to_goal(name, {name: poses[name]})) is None:
+            return []
+        movable = {other: pose for other, pose in without(poses, [name]).items() if self._can_be_moved(other, pose)}
+        return self._table.near(self._table.items[name].sweep(alone[-1].route), movable, parting.PARTED)
 
     def _merged(self, plan: Plan, poses: Poses) -> Plan:
         """The plan from these poses, with one step wherever an object would be put down only to be parked at once."""
@@ -276,6 +290,13 @@ class PlanSearch:
     def _unblockings(self, names: Sequence[str], poses: Poses) -> Iterator[tuple[str, Plan]]:
         """Yield ways to go on when no object can reach its goal, the best first, each with the object that gains."""
         blockers = {name: found for name in names if (found := self._blockers(name, poses))}
+        runners_up: list[_Unblocking] = []
+
+        def best_of(options: list[_Unblocking]) -> list[tuple[str, Plan]]:
+            options.sort(key=lambda each: each.cost)
+            runners_up.extend(options[2:])
+            return [(each.name, each.steps) for each in options[:2]]
+
         for count in sorted(set(map(len, blockers.values()))):
             options = []
             waiting = [name for name in blockers if len(blockers[name]) == count]
@@ -283,8 +304,12 @@ class PlanSearch:
                 name = waiting.pop(0)
                 options += self._parkings(name, blockers[name], poses)
                 if self._is_tired or not waiting:
-                    yield from ((each.name, each.steps) for each in sorted(options, key=lambda each: each.cost))
+                    yield from best_of(options)
                     options = []
+        for name in blockers:  # it may be easier to clear the whole way than to squeeze past
+            if len(crossed := list(dict.fromkeys(blockers[name] + self._crossed(name, poses)))) > len(blockers[name]):
+                yield from best_of(self._parkings(name, crossed, poses))
+        yield from ((each.name, each.steps) for each in sorted(runners_up, key=lambda each: each.cost))
         for name in names:
             if parting.touched(self._table, name, poses) and (step := self._parting(name, poses, may_carry=True)):
                 yield name, [step]
@@ -329,7 +354,7 @@ class PlanSearch:
 
     def _parkings(
         self, name: str, blockers: Sequence[str], poses: Poses, route_gaps: Sequence[float] = _ROUTE_GAPS
-    ) -> list["_Unblocking"]:
+    ) -> list[_Unblocking]:
         """Ways to park the objects that block the named one and then to take it to its goal, the cheapest first.
 
         The blockers all go to one side of its route, which leaves it a lane. On each side they are tried nearer and
@@ -338,6 +363,16 @@ class PlanSearch:
         later = self._moves_without(name, blockers, poses)
         if not later:
             return []
+        found = self._parkings_before(later, name, blockers, poses, route_gaps)
+        own = list(itertools.takewhile(lambda step: step.name == name, later))
+        return (
+            found if found or len(own) == len(later) else self._parkings_before(own, name, blockers, poses, route_gaps)
+        )
+
+    def _parkings_before(
+        self, later: Plan, name: str, blockers: Sequence[str], poses: Poses, route_gaps: Sequence[float]
+    ) -> list[_Unblocking]:
+        """The `_parkings` that leave room for the `later` steps, which begin with the named object's."""
         items = self._table.items
         ways = shapely.union_all([items[step.name].sweep(step.route) for step in later])
         ends = shapely.union_all([items[step.name].hull(step.end) for step in later])
@@ -354,13 +389,17 @@ class PlanSearch:
             if found and not spares_all_goals:
                 break
             least = math.inf
-            for route_gap in route_gaps:
+            for route_gap in (*route_gaps, -math.inf):
+                if self._table.graphs_built > self._effort.most or (route_gap == -math.inf and least < math.inf):
+                    break
                 parked = self._park_all(blockers, poses, later, area, route_gap, ends, spares_all_goals)
                 if parked is None or not parked[0]:
                     continue
                 steps, cost = parked
                 if (onwards := self._to_goal(name, _after(steps, poses))) is None:
-                    break
+                    if least < math.inf:
+                        break
+                    continue
                 cost += self._pushing_cost(steps) + self._table.items[name].delay(onwards[-1])
                 found.setdefault(tuple(step.end for step in steps), _Unblocking(cost, name, steps + onwards))
                 if cost > least + _MOVE_COST:
@@ -428,7 +467,7 @@ class PlanSearch:
             poses: Where all lie now.
             afterwards: Where the others will lie when it leaves the parking place.
             ways: The area that they will pass over until then.
-            route_gap: How far it must be from that [m].
+            route_gap: How far it must be from that [m]. With minus infinity, it gets as far away as it can.
             ends: Where those moves end.
             spares_all_goals: Whether it also stays off the goals of those that move later.
         """
@@ -447,9 +486,11 @@ class PlanSearch:
         room, from_ways, onwards = self._parking_maps[key]
         least_room = places.PARKING_GAP if spares_all_goals else parting.PARTED
         score = np.where((room >= least_room) & (from_ways >= route_gap), np.minimum(onwards, _NO_WAY_ON), np.inf)
-        if (found := places.parking_step(item, name, reach, score)) is None:
+        intrusion = _INTRUSION_COST * (route_gap == -math.inf) * (-from_ways).clip(min=0.0)
+        if (found := places.parking_step(item, name, reach, score + intrusion)) is None:
             return None
         step, cost = found
+        cost -= intrusion[reach.grid.node(item.shape.of_centroid(step.route[-1]))]
         area = self._areas.get(name, shapely.Polygon())
         before, after = (
             0.0 if area.is_empty else math.dist(item.centre(pose), area.centroid.coords[0])

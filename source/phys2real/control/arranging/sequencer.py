@@ -47,7 +47,7 @@ ARRIVING_SHARE = 0.75
 """A move to a goal ends within this share of the tolerance, which leaves the rest for the tracker's noise."""
 STAYING_SHARE = 0.92
 """An object is moved again if it is found beyond this share."""
-_SEARCHES = ((2, Effort(improving=50, most=250)), (1, Effort(improving=0, most=24)))
+_SEARCHES = ((2, Effort(improving=50, rescuing=180, most=300)), (1, Effort(improving=0, rescuing=0, most=40)))
 """The coarseness and the effort of each search. The fine one is for passages that the coarse grid misses."""
 MOST_TRIES = 8
 """An object is stuck once this many of its moves have failed."""

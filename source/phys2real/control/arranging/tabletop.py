@@ -171,6 +171,11 @@ class Step(NamedTuple):
         return {**poses, **self.carried, self.name: self.end}
 
 
+def open_price(graph: MoveGraph) -> float:
+    """Return the price of a metre where the object has the most room. A long object is near an edge even there."""
+    return float(graph.price.min()) if graph.is_free.any() else 1.0
+
+
 class Reach:
     """Everywhere that one object can be pushed from where it lies, and at what cost."""
 
@@ -180,7 +185,7 @@ class Reach:
         self._start = start
         centre = self.grid.clearance.of_centroid(np.array(start))
         self._search: Search = graph.search_from(self.grid.entries(centre, graph.is_free, graph.is_free))
-        self.cost = self._search.cost
+        self.cost = self._search.cost / open_price(graph)
         """(x, y, yaw): the cost of the route to each node, which is infinite if there is none."""
 
     def pose(self, node: Node) -> Pose:
