@@ -27,7 +27,7 @@ def test_the_truth_overrules_a_tracker_that_reports_success(tblock, tmp_path, po
     truth = CellTruth(objects, (0.5, 0.0, 0.003), 1, fault_at=None, moved_at=0.0, has_touched="has_touched" in mishaps)
     scorer = GroundTruthScorer(SimpleNamespace(truth=lambda: truth), tblock, is_known=True)
     scorer.begin(GOAL, true_com=(0.0, 0.04))
-    deployment = SimpleNamespace(goal=GOAL, then=(), goal_yaw="exact", tolerances=Tolerances())
+    deployment = SimpleNamespace(goals=(GOAL,), goal_yaw="exact", tolerances=Tolerances())
     tracked = TrialRecord(number=1, started="", stop=stop, detail="", success=True)
     trial = scorer.score(tracked, deployment, DeploymentFolder(tmp_path))
     assert (trial.success, trial.true_end) == (is_success, pytest.approx(pose))
