@@ -54,7 +54,8 @@ def test_the_commands_run_when_installed_elsewhere(checkout, repository, tiny, t
         "import phys2real, phys2real_assets as a, phys2real_tasks as t; print(*(m.__file__ for m in (phys2real, a, t)))"
     )
     assert call(python, "-c", where, cwd=tmp_path).count(str(tmp_path)) == 3
-    assert len(list(tmp_path.glob("env/lib/*/site-packages/phys2real_assets/**/*.usda"))) == 4
+    shipped = list(tmp_path.glob("env/lib/*/site-packages/phys2real_assets/**/*.usda"))
+    assert len(shipped) == len(list(repository.glob("usd_assets/**/*.usda"))) >= 4
     installed = next(tmp_path.glob("env/lib/*/site-packages/phys2real"))
     for path in call("git", "ls-files", cwd=repository / "source/phys2real").splitlines():
         assert (installed / path).is_file()  # templates, scripts and shipped runs too

@@ -14,7 +14,6 @@ from numpy.typing import ArrayLike, NDArray
 
 from phys2real.geometry.arrays import AnyArray, as_array, library
 from phys2real.geometry.boxes import Box, posture_of
-from phys2real.geometry.transforms import transform
 from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
 
 FLANGE_OFFSET = 0.107
@@ -154,7 +153,8 @@ def link_boxes(joint_angles: ArrayLike) -> list[Box]:
 
 def fr3_posture(joint_angles: ArrayLike, length: float) -> NDArray[np.float64]:
     """The posture, as `posture_of` gives it, at these joint angles (7,) and with a pusher of this length [m]."""
-    robot_from_tip = link_poses(joint_angles)[-1] @ transform((0.0, 0.0, FLANGE_OFFSET + length))
+    robot_from_tip = link_poses(joint_angles)[-1].copy()
+    robot_from_tip[:3, 3] += (FLANGE_OFFSET + length) * robot_from_tip[:3, 2]
     return np.asarray(posture_of(robot_from_tip, link_boxes(joint_angles)), dtype=np.float64)
 
 
