@@ -169,7 +169,7 @@ def _has_records(folder: Path) -> bool:
 def _logs_in(folder: Path, obj: PushObject) -> list[Path]:
     """In a folder from `eval` or `deploy`, the logs of the object's successful trials. In any other, all CSV files."""
     from phys2real.evaluation.logged_trials import arranged_logs
-    from phys2real.evaluation.storage import LOGS_FOLDER
+    from phys2real.runs.info import LOGS_FOLDER
     from phys2real.viewer.replays import read_replays
 
     if (folder / REPLAYS_FILE).is_file() and not (folder / LOGS_FOLDER).is_dir():

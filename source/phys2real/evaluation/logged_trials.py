@@ -17,12 +17,11 @@ from phys2real.core.logs.selection import choose_name, pushes_of, require_pushes
 from phys2real.core.text import listed
 from phys2real.estimation.system_id.attempts import Attempt, attempts_in_log, with_logged_episode
 from phys2real.estimation.system_id.training_setup import TrainingSetup
-from phys2real.evaluation.storage import LOGS_FOLDER
 from phys2real.hardware.records import SETTINGS_FILE, DeploymentFolder, TrialRecord
 from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object, same_outline
 from phys2real.objects.pusher import GREATEST_RADIUS, SHAPES, Pusher
-from phys2real.runs.info import REPLAYS_FILE, ReplayList, TrialGroup
+from phys2real.runs.info import LOGS_FOLDER, REPLAYS_FILE, ReplayList, TrialGroup
 from phys2real.runs.run import RUN_FILE, ConfiguredRun
 from phys2real.task.settings import TaskSettings
 

@@ -15,7 +15,7 @@ from phys2real.evaluation.grid import Evaluation, ScenarioAndMethod
 from phys2real.evaluation.scenes import OF_THE_CELL, TableScene
 from phys2real.geometry.offsets import OFFSET_PARTS
 from phys2real.objects.model import copy_object
-from phys2real.runs.info import REPLAYS_FILE, ListedTrial, ReplayedObject, ReplayList, TrialGroup
+from phys2real.runs.info import LOGS_FOLDER, REPLAYS_FILE, ListedTrial, ReplayedObject, ReplayList, TrialGroup
 
 if TYPE_CHECKING:
     from phys2real.evaluation.outcomes import Outcome
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from phys2real.task.state import Conditions
 
 TRIALS_FILE = "trials.csv"
-LOGS_FOLDER = "logs"
 REPLAYS_FOLDER = "replays"
 FORMAT_VERSION = 1
 _MOST_LISTED = 5000

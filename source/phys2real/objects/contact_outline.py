@@ -104,7 +104,7 @@ def _blocked_area(triangles: Array, shape: PusherShape, clearance: float) -> sha
         areas = [blocked]
         for level in np.unique(segment_levels[is_exposed]):
             lines = shapely.line_merge(shapely.multilinestrings(segments[is_exposed & (segment_levels == level)]))
-            areas.append(lines.simplify(_SIMPLIFIED).buffer(part.reach(levels[level] - clearance)))
+            areas.append(lines.simplify(_SIMPLIFIED).buffer(part.reach(float(levels[level]) - clearance)))
         pieces = shapely.get_parts(shapely.union_all(areas))
         blocked = shapely.union_all(shapely.polygons(shapely.get_exterior_ring(pieces[~shapely.is_empty(pieces)])))
     return blocked

@@ -14,7 +14,6 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
-from scipy.spatial import ConvexHull
 
 from phys2real.geometry.arrays import Array, Corners
 from phys2real.geometry.poses import cross, polar
@@ -127,6 +126,8 @@ class Contacts(NamedTuple):
 
 def hull_of(points: Array) -> Array:
     """The corners (m, 3) of the convex hull of `points` (n, 3)."""
+    from scipy.spatial import ConvexHull  # Isaac Lab's configs import this module, and must not load SciPy
+
     return points[ConvexHull(points, qhull_options="QJ").vertices]
 
 

@@ -158,6 +158,7 @@ class Curves(Record):
 
 
 REPLAYS_FILE = "replays.json"
+LOGS_FOLDER = "logs"
 
 
 class ListedTrial(Record):

@@ -43,7 +43,7 @@ def wired_pairs(view: DepthView, things: list[Cluster]) -> list[tuple[int, int]]
     count, lines = cv2.connectedComponents(is_trace.view(np.uint8))
     # Where the holes around two things merely meet, no part of the line is clear of both.
     is_clear = is_trace & ~_grown(is_thick, 1) & (distance_to(is_core) >= _CLEAR_PIXELS)
-    long_lines = np.flatnonzero(np.bincount(lines[is_clear], minlength=count) >= _FEWEST_CLEAR)
+    long_lines = np.flatnonzero(np.bincount(lines[is_clear].astype(int), minlength=count) >= _FEWEST_CLEAR)
     owners = _owners([*cores, view.is_arm | view.is_other], is_thick)[is_trace]
     is_end = (owners >= 0) & (owners < len(things))
     joined = [np.unique(owners[is_end & (lines[is_trace] == line)]).tolist() for line in long_lines]
