@@ -7,9 +7,8 @@ from pathlib import Path
 import tyro
 
 from benchmarks.tables_of_results import Rows, markdown
-from benchmarks.tidy.mujoco import Pool, arranging_rows, generated, scans
+from benchmarks.tidy.mujoco import SEED, Pool, arranging_rows, generated, scans
 
-SEED = 2700
 OBJECTS = 3
 TRIALS = 64
 """The number of published trials."""
