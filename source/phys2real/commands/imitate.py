@@ -24,7 +24,7 @@ from phys2real.core.terminal import note
 from phys2real.geometry.offsets import without_offset
 from phys2real.learning.imitation import demonstrations_of
 from phys2real.objects.model import PushObject, same_outline
-from phys2real.runs.info import REPLAYS_FILE, Imitation
+from phys2real.runs.info import LOGS_FOLDER, REPLAYS_FILE, Imitation
 from phys2real.runs.run import ConfiguredRun
 
 if TYPE_CHECKING:
@@ -169,7 +169,6 @@ def _has_records(folder: Path) -> bool:
 def _logs_in(folder: Path, obj: PushObject) -> list[Path]:
     """In a folder from `eval` or `deploy`, the logs of the object's successful trials. In any other, all CSV files."""
     from phys2real.evaluation.logged_trials import arranged_logs
-    from phys2real.runs.info import LOGS_FOLDER
     from phys2real.viewer.replays import read_replays
 
     if (folder / REPLAYS_FILE).is_file() and not (folder / LOGS_FOLDER).is_dir():

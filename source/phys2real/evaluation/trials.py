@@ -273,7 +273,6 @@ def _record(
     for trial in range(count):
         last, reason = endings.get(trial, (steps, TIME_LIMIT))
         *earlier, last_goal = map(tuple, tracked_goals[trial][: 1 + sum(change <= last for change in goal_changes)])
-        columns: dict[str, Any] = {name: values[trial, : last + 1] for name, values in series.items()}
         episode = Episode(
             t=t[: last + 1],
             goal=last_goal,
@@ -281,7 +280,7 @@ def _record(
             stop=Ending(float(t[last]), reason),
             true_com=true_com[trial],
             obstacles=tuple(each.polygon for each in setup.layouts[trial]),
-            **columns,
+            **{name: values[trial, : last + 1] for name, values in series.items()},
         )
         episodes.append(episode)
     return episodes

@@ -114,7 +114,8 @@ class ArrangementRunner:
         except NotReadyError as error:
             arrangement = self._conclude(error.stop)
         except BaseException as error:
-            self._see_end_of_last_move()
+            for trial in self._recorded_moves()[len(self._moves) :]:  # the move that the exception has cut short
+                self._note_move(trial)
             self._conclude(self._stop_for(error))
             raise
         if arrangement.stop in FAILURES:
@@ -195,19 +196,18 @@ class ArrangementRunner:
         trial = session.attempt(request, move.controller, title, move)
         if self._truth is not None:
             session.amend(true_end=self._truth.poses().get(move.name))
-        self._see_end_of_last_move()
+        self._note_move(trial)
         return None if stop_condition(trial.stop).kind == "completed" else Stop(trial.stop, trial.detail)
 
-    def _see_end_of_last_move(self) -> None:
-        """Take the poses from the record of a move that has just ended, also if an exception has ended it."""
-        for trial in self._recorded_moves()[len(self._moves) :]:
-            assert trial.pushed is not None
-            self._moves.append(trial)
-            self._poses |= trial.others
-            if trial.end is not None:
-                self._poses[trial.pushed] = trial.end
-            elif trial.stop == "unfinished":
-                self._poses.pop(trial.pushed, None)
+    def _note_move(self, trial: TrialRecord) -> None:
+        """Take the objects' poses from a move that has ended. One that is unfinished leaves its object's unknown."""
+        assert trial.pushed is not None
+        self._moves.append(trial)
+        self._poses |= trial.others
+        if trial.end is not None:
+            self._poses[trial.pushed] = trial.end
+        elif trial.stop == "unfinished":
+            self._poses.pop(trial.pushed, None)
 
     def _look_between_moves(self) -> None:
         view = self._lookout.look(aside=False)
@@ -239,13 +239,13 @@ class ArrangementRunner:
 
     def _see(self, view: Readiness) -> None:
         """Take a new look as the state of the table. Raises `Phys2RealError` if an object has gone."""
-        self._gone = gone = [name for name in self._poses if name not in view.poses]
+        self._gone = [name for name in self._poses if name not in view.poses]
         self._view, self._poses = view, dict(view.poses)
-        if gone:
+        if self._gone:
             self._session.disarm()
             raise Phys2RealError(
-                f"{gone[0]} was taken away or lost during the arrangement, so the arm has stopped. "
-                f"{view.missing.get(gone[0], '')}".rstrip()
+                f"{self._gone[0]} was taken away or lost during the arrangement, so the arm has stopped. "
+                f"{view.missing.get(self._gone[0], '')}".rstrip()
             )
 
     def _next_move(self, was_interrupted: bool = False) -> Move | None:

@@ -59,9 +59,10 @@ def read_table_pose(given: object, name: str) -> Pose:
 
     A position (x, y) gets the yaw 0. The result's yaw is within half a turn. Messages call the pose `name`.
     """
-    is_position = isinstance(given, list | tuple) and len(given) == 2
-    x, y, *rest = finite_numbers(given, name, *("x", "y", "yaw")[: 3 - is_position])
-    yaw = 0.0 if is_position else rest[0]
+    if isinstance(given, list | tuple) and len(given) == 2:
+        x, y, yaw = *finite_numbers(given, name, "x", "y"), 0.0
+    else:
+        x, y, yaw = finite_numbers(given, name, "x", "y", "yaw")
     if math.hypot(x, y) > FARTHEST_CORNER:
         raise InputError(f"{name} is unreachable, at {math.hypot(x, y):.4g} m from the base. Give it in metres.")
     if abs(yaw) > 2 * math.tau:
