@@ -20,7 +20,7 @@ from phys2real.geometry.offsets import without_offset
 from phys2real.geometry.poses import Pose, pose_error
 from phys2real.hardware.arming import NotArmedError
 from phys2real.hardware.connection_plan import in_cell
-from phys2real.hardware.inventory import Inventory
+from phys2real.hardware.inventory import KnownObjects
 from phys2real.hardware.lookout import Lookout
 from phys2real.hardware.messages import Readiness
 from phys2real.hardware.records import Arrangement, ObjectOutcome, TrialRecord
@@ -58,7 +58,7 @@ class ArrangementRunner:
     def __init__(
         self,
         session: TrialSession,
-        inventory: Inventory,
+        inventory: KnownObjects,
         lookout: Lookout,
         goals: Mapping[str, Goal],
         view: Readiness,

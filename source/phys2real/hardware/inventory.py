@@ -35,7 +35,7 @@ class TableObject:
     """False if the pusher would topple or miss it. It is then an obstacle, and a goal for it is refused."""
 
 
-class Inventory:
+class KnownObjects:
     """Holds the `ObjectModel` of each object by name, and keeps the objects' folders beside the logs.
 
     Args:

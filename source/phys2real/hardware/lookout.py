@@ -2,7 +2,7 @@
 
 from phys2real.core.stops import Stop, stop_condition
 from phys2real.core.terminal import note
-from phys2real.hardware.inventory import Inventory
+from phys2real.hardware.inventory import KnownObjects
 from phys2real.hardware.messages import Readiness
 from phys2real.hardware.session import NotReadyError, TrialSession
 
@@ -15,7 +15,7 @@ class Lookout:
         inventory: It is told of each object that a depth camera sees for the first time.
     """
 
-    def __init__(self, session: TrialSession, inventory: Inventory) -> None:
+    def __init__(self, session: TrialSession, inventory: KnownObjects) -> None:
         self._session = session
         self._inventory = inventory
         self.is_aside = session.operator is None

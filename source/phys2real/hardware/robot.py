@@ -16,7 +16,7 @@ from phys2real.hardware.arming import Operator
 from phys2real.hardware.arrangement import ArrangementRunner
 from phys2real.hardware.connecting import connect_cell
 from phys2real.hardware.connection_plan import ConnectionPlan
-from phys2real.hardware.inventory import Inventory, TableObject
+from phys2real.hardware.inventory import KnownObjects, TableObject
 from phys2real.hardware.lookout import Lookout
 from phys2real.hardware.messages import Readiness
 from phys2real.hardware.records import MAX_TRIALS, Arrangement, DeploymentFolder
@@ -52,7 +52,7 @@ class Robot:
             operator = Operator() if self.simulator is None else None
             logs = DeploymentFolder(folder)
             self.session = TrialSession(arm, plan.deployment, logs, operator, options.record_frames, spectator)
-            self.inventory = Inventory(plan, self.session)
+            self.inventory = KnownObjects(plan, self.session)
             self.lookout = Lookout(self.session, self.inventory)
             self._truth = None if self.simulator is None else TableTruth(self.simulator)
             stack.callback(self.session.write_report)

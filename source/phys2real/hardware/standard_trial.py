@@ -10,7 +10,7 @@ from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Point
 from phys2real.hardware.arm_client import next_target, pushed_outline
 from phys2real.hardware.connection_plan import ObjectModel, in_cell
-from phys2real.hardware.inventory import Inventory
+from phys2real.hardware.inventory import KnownObjects
 from phys2real.hardware.messages import PreflightCheck, Readiness
 from phys2real.hardware.records import Deployment, TrialRecord
 from phys2real.hardware.session import TrialSession
@@ -56,7 +56,7 @@ class ObjectTrial:
         inventory: Holds the object.
     """
 
-    def __init__(self, session: TrialSession, inventory: Inventory) -> None:
+    def __init__(self, session: TrialSession, inventory: KnownObjects) -> None:
         self._session = session
         self._inventory = inventory
         ((self._name, model),) = inventory.models.items()

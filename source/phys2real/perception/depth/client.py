@@ -38,7 +38,7 @@ class TrackFrame:
     """Asks for the camera's next frame to be tracked. The reply is a `FrameReport`."""
 
     postures: list[tuple[float, Array]]
-    """The time on the frames' clock and the joint angles (7,) of each tick since the last `TrackFrame`."""
+    """The time on the frames' clock and the arm's posture at each tick since the last `TrackFrame`."""
     keeps_still: bool = False
     """Whether to keep a still of the last frames for `FetchStills`, and begin the next."""
 
@@ -101,7 +101,7 @@ class FetchSeenObject:
 
 @dataclass(frozen=True)
 class FetchStills:
-    """Asks for the still pictures that were kept, each with the joint angles (7,) that it was taken at, pickled."""
+    """Asks for the still pictures that were kept, each with the arm's posture at that time, pickled."""
 
 
 @dataclass(frozen=True)
@@ -164,7 +164,7 @@ class DepthTracker:
             raise
 
     def note_arm(self, now: float, posture: Array) -> None:
-        """Record the joint angles (7,) at the time `now` on the frames' clock. No frame is read without them."""
+        """Record the arm's posture at the time `now` on the frames' clock. No frame is read without one."""
         self._now = now
         self._postures.append((now, posture))
 

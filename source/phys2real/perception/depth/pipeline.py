@@ -133,7 +133,7 @@ class DepthPipeline:
         return self._monitor.surroundings
 
     def process(self, frame: DepthFrame, posture: Array) -> Mapping[str, FollowedObject]:
-        """Process a frame, given the arm's joint angles (7,) at its capture. Return the objects that are followed."""
+        """Process a frame, given the arm's posture at its capture. Return the objects that are followed."""
         self._frames.append(frame)
         self._frames_seen += 1
         self._posture = posture

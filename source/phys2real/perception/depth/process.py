@@ -32,7 +32,7 @@ from phys2real.perception.observations import Disturbance
 from phys2real.perception.trackers.interface import Detection
 
 _POSTURES = 400
-"""The arm's joint angles are remembered for this many ticks."""
+"""The arm's postures are remembered for this many ticks."""
 _NO_FRAMES = "The camera gives no frames. Check its cable, and that no other program is using it."
 _FROZEN = "The camera repeats one frame, so its stream has frozen. Unplug it, and plug it in again."
 _DOUBTS = {
