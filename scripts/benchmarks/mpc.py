@@ -1,7 +1,6 @@
 """Score the method `mpc` on the standard trial, and time its step."""
 
 import time
-from pathlib import Path
 
 import numpy as np
 import tyro
@@ -48,11 +47,6 @@ def measure(episodes: int = 100, seed: int = 0) -> Rows:
         ["Success", "Tight", "Mean time", "Median step", "99th percentile of a step"],
         [rate(result.successes, result.episodes), str(result.tight_successes), f"{result.time:.1f} s", median, slow],
     ]
-
-
-def mpc_table(data: Path, work: Path) -> Rows:
-    """The figures of 100 trials of each scenario. It reads and keeps no files."""
-    return measure(seed=3)
 
 
 def cli(arguments: list[str], program: str) -> int:

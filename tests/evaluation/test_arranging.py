@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import numpy as np
@@ -21,6 +22,7 @@ from phys2real.objects.model import load_object
 from phys2real.objects.pusher import TIP_CLEARANCE
 from phys2real.runs.info import ReplayList
 from phys2real.runs.run import ConfiguredRun
+from phys2real.sim.mujoco_world import MujocoWorld
 from phys2real.task.goals import Region
 from phys2real.task.surroundings import Obstacle
 
@@ -132,6 +134,22 @@ def test_each_mishap_is_named_with_its_object(led, waypoints, surroundings, expe
     ((outcome, episode),) = led(squares({"a": STARTS["a"]}, **surroundings), waypoints)
     assert (outcome.cause, outcome.culprit, outcome.bumped) == expected
     assert episode.t[-1] < 20  # it ends at once, and not at its time limit
+
+
+def test_an_object_that_walks_by_itself_has_not_been_bumped(led):
+    class Trembling(MujocoWorld):
+        walked = 0.0
+
+        def step(self, path):
+            motion = super().step(path)
+            self.walked += 0.01
+            motion.pose[:, :, 1, 2] += self.walked
+            return motion
+
+    scene = squares({"a": STARTS["a"]})
+    ((outcome, episode),) = led(scene, [(0.6, 0.3, HIGH)], engine=lambda setup: nullcontext(Trembling(setup)))
+    assert episode.objects[1].true_pose[-1, 2] > arranging.BUMP[1]
+    assert outcome.bumped == ()
 
 
 @pytest.mark.long

@@ -143,6 +143,17 @@ def test_a_raised_tip_that_would_pass_over_a_brim_is_refused(bring):
     assert re.search("would pass over .* Set clearance = 0.003", str(find_hazard(obj, folder, ROD, 0.006)))
 
 
+@pytest.mark.parametrize(("blade", "is_refused"), [(0.0036, True), (0.0055, False), (0.002, False)])
+def test_a_blade_that_the_tip_would_ride_up_on_is_refused_but_not_one_that_it_meets_or_clears(bring, blade, is_refused):
+    handle, tang = box(bounds=[(0, -0.01, 0), (0.08, 0.01, 0.015)]), box(bounds=[(0.07, -0.01, 0), (0.16, 0.01, blade)])
+    obj, folder = bring(handle + tang)
+    hazard = find_hazard(obj, folder, ROD)
+    assert (hazard is not None and hazard.kind == "missed") == is_refused
+    if is_refused:
+        clearance = float(re.search(r"may ride up on it.*clearance = ([\d.]+\d)", str(hazard))[1])
+        assert clearance + 0.002 <= blade
+
+
 @pytest.mark.parametrize(("height", "mass", "wedges"), [(0.03, 0.3, False), (0.03, 0.5, True), (0.015, 1.8, False)])
 def test_the_hand_wedges_on_a_heavy_object_whose_top_meets_its_widening_fingers(height, mass, wedges):
     # Pressing down by 49°, a friction of 0.7 takes 0.7 / (cos 49° - 0.7 sin 49°) weights: 20 N at 0.37 kg.

@@ -118,6 +118,16 @@ def test_an_object_falls_once_its_com_passes_the_edge_and_then_stays_where_it_wa
     assert np.array_equal(world.pose[1], fallen)
 
 
+def test_a_light_plate_that_is_pressed_into_the_soft_table_has_not_toppled():
+    plate = flat_object("plate", rectangle(-0.02, 0.02, 0.02), 0.005, 0.01)
+    setup = setup_of(plate)
+    world = MujocoWorld(setup._replace(pusher_start=np.array([[0.0, 0.0, 0.01]])))
+    heights = np.r_[np.linspace(0.01, -0.001, 20), np.full(20, -0.001)]
+    motion = world.step(np.outer(heights, (0, 0, 1))[None])
+    assert motion.pusher[0, -1, 2] < plate.height / 2
+    assert not any(mask.any() for mask in motion.failures.values())
+
+
 def test_an_obstacle_stops_the_object():
     wall = Obstacle(polygon=rectangle(0.07, 0.12, 0.2), height=0.05)
     world = MujocoWorld(setup_of(box(), obstacles=(wall,)))

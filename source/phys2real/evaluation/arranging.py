@@ -39,7 +39,8 @@ from phys2real.task.state import Conditions
 MOST_AT_ONCE = 128
 """The most trials in one world."""
 BUMP = (0.005, 0.05)
-"""An object that is not being pushed has been bumped once it has moved or turned by more than this [m, rad]."""
+"""An object that is not being pushed has been bumped once it has been touched, and has moved or turned by more than
+this [m, rad]."""
 
 
 class ArrangedTrial(NamedTuple):
@@ -157,7 +158,8 @@ class _Trial:
         self._moves: list[Move] = []
         self._first_rows: list[int] = []
         self._resting = np.array([scene.starts[name] for name in self._names], float)
-        """(m, 3): where each object was when it was last allowed to move."""
+        """(m, 3): where each object was when it was last allowed to move, or else just before it was first touched."""
+        self._is_touched = np.zeros(len(self._names), bool)
         self._bumped: dict[str, None] = {}
 
     @property
@@ -187,7 +189,7 @@ class _Trial:
         """Add a control step of the world in which this trial is number `row`, and end the trial if it is over."""
         truth = step.truth
         failure = self._find_failure(row, truth) if self._rows else None
-        self._note_bumps(truth.pose[row, -1])
+        self._note_bumps(row, truth)
         move = self.arranger.move
         if move is not None and not (self._moves and move is self._moves[-1]):
             self._moves.append(move)
@@ -249,11 +251,14 @@ class _Trial:
     def _pushed_name(self) -> str | None:
         return self._moves[-1].name if self._moves else None
 
-    def _note_bumps(self, poses: Array) -> None:
+    def _note_bumps(self, row: int, truth: Motion) -> None:
+        """Only a touch counts, since a scan that trembles on its colliders may walk by itself."""
+        poses, met = truth.pose[row, -1], truth.contacts
+        self._is_touched |= met is None or met.objects[row].any(axis=1) | met.pusher[row] | met.flange[row]
         allowed = (self._moves[-1].name, *self._moves[-1].may_touch) if self._moves else ()
         for index, name in enumerate(self._names):
-            if name in allowed or not self._rows:
-                self._resting[index] = poses[index]
+            if name in allowed or not self._rows or not self._is_touched[index]:
+                self._resting[index], self._is_touched[index] = poses[index], False
             elif not within(poses[index], self._resting[index], BUMP):
                 self._bumped[name] = None
 

@@ -43,7 +43,7 @@ WALL_THICKNESS = 0.04
 _TRIES = 200
 
 
-class Placement(NamedTuple):
+class LaidOutTrial(NamedTuple):
     """One trial's first pose (3,) and goal (3,), and its obstacles."""
 
     start: Array
@@ -97,7 +97,7 @@ def among_obstacles(
     layouts = []
     for row in range(count):
         rng = np.random.default_rng([seed, row])
-        placement = Placement(start[row], goal[row], run.surroundings.obstacles)
+        placement = LaidOutTrial(start[row], goal[row], run.surroundings.obstacles)
         if run.protocol.trial.layout or run.protocol.trial.random:
             placement = _drawn(run, rng, row, com_area)
         start[row], goal[row] = placement.start, placement.goal
@@ -116,7 +116,7 @@ def fits_a_gate(run: ConfiguredRun) -> bool:
     return narrowest(run.obj.footprint).metres + GATE_SPARE < width_across(run.obj.footprint)
 
 
-def _drawn(run: ConfiguredRun, rng: np.random.Generator, row: int, com_area: ComArea | None) -> Placement:
+def _drawn(run: ConfiguredRun, rng: np.random.Generator, row: int, com_area: ComArea | None) -> LaidOutTrial:
     """A random start, goal and layout with a safe route, for the trial with this index."""
     kinds: dict[str | None, Callable[[Array, Array], list[Array]]] = {
         None: lambda start, goal: [],
@@ -135,7 +135,7 @@ def _drawn(run: ConfiguredRun, rng: np.random.Generator, row: int, com_area: Com
             require_route(run, layout, start, goal, com_area)
         except NoRouteError:
             continue
-        return Placement(start, goal, layout)
+        return LaidOutTrial(start, goal, layout)
     raise InputError(
         f"No start and goal with a safe route were found for {run.obj.name} in {_TRIES} tries. "
         "Widen the workspace or the table, or take some obstacles away."
@@ -199,7 +199,7 @@ def _solid(run: ConfiguredRun, layout: Layout) -> shapely.Geometry:
     return shapely.union_all(list(map(shapely.Polygon, polygons_to_avoid(run, layout).values())))
 
 
-def _rod_beside(run: ConfiguredRun, placement: Placement, rng: np.random.Generator) -> Array:
+def _rod_beside(run: ConfiguredRun, placement: LaidOutTrial, rng: np.random.Generator) -> Array:
     """A random start (2,) for the pusher, beside the object, in the workspace and clear of the obstacles."""
     pusher = run.settings.pusher
     gap = max(pusher.reach(run.obj.height), pusher.radius + MIN_ROD_GAP)

@@ -96,7 +96,7 @@ class StraightPushes(NamedTuple):
     def rows(self, chosen: np.ndarray) -> "StraightPushes":
         return StraightPushes(*(part[chosen] for part in self))
 
-    def contacts(self, profile: Profile) -> "Contacts":
+    def contacts(self, profile: Profile) -> "ContactPoints":
         """Where the pusher touches the object. The lowest point wins a tie."""
         depths = np.einsum("nlk,nk->nl", self.points[..., :2], self.headings) + self.setbacks
         heights = self.points[..., 2]
@@ -112,10 +112,10 @@ class StraightPushes(NamedTuple):
             # Lower down, the disc's upright side meets the object, whatever slopes away beneath that point.
             is_wall_above = heights[rows, (first + 1).clip(max=heights.shape[1] - 1)] <= profile.ledge
             slopes = np.where((points[:, 2] <= profile.ledge) & ~is_wall_above, -flares, slopes)
-        return Contacts(points, slopes)
+        return ContactPoints(points, slopes)
 
 
-class Contacts(NamedTuple):
+class ContactPoints(NamedTuple):
     """Where and how n pushes meet an object."""
 
     points: Array

@@ -3,7 +3,8 @@
 The policies and the planar engine know only an object's outline, and assume that it slides. So `eval`, `demo`,
 `deploy` and `Controller.load` first check its mesh against the pusher's shape. There are four hazards:
 
-- missed: the object rises less than `LEAST_OVERLAP` above the tip, or a raised tip passes over too much of its edge.
+- missed: the object, or much of its edge, rises less than `LEAST_OVERLAP` above the tip; or a raised tip passes over
+  too much of its edge.
 - too tall: the object comes within `OVERHEAD_MARGIN` of the wrist or the palm.
 - wedges: a pusher that widens upwards bears down so hard on the top edge that sliding exceeds the force limit.
 - tips: too many of 6,000 random pushes lean the object over, by the quasi-static model in `leaning.py`; or it is so
@@ -38,6 +39,8 @@ LEAST_OVERLAP = 0.002
 """An object must rise this far above the pusher's tip, to allow for the arm's error in height [m]."""
 MOST_MISSES = 1 / 3
 """An object is refused if a raised tip passes over a larger fraction of its perimeter."""
+MOST_GRAZES = 0.2
+"""An object is refused if a larger fraction of its perimeter is so low that the tip may ride up on it and drag it."""
 MOST_LEAN = math.radians(5)
 MOST_LEANING_SHARE = 0.01
 """An object is refused if a larger fraction of pushes leans it beyond `MOST_LEAN`. A trial has dozens of pushes."""
@@ -79,6 +82,11 @@ class _Setup(NamedTuple):
     clearance: float
     table_friction: tuple[float, float]
     force_limit: float
+
+    @property
+    def sure_height(self) -> float:
+        """The pusher surely meets whatever rises this high, less a little for a mesh's rounding [m]."""
+        return self.clearance + LEAST_OVERLAP - 1e-4
 
 
 def require_pushable(
@@ -138,7 +146,7 @@ def find_hazard(
     reimports = [] if triangles is None else _other_side(obj, body, setup)
     if hazard.kind == "tips":
         reimports += _narrower_com(obj, body, setup)
-    remedies = (*_other_setups(obj, body, setup), *(words for words, _ in reimports))
+    remedies = (*_other_setups(obj, body, setup, hazard.kind), *(words for words, _ in reimports))
     import_options = tuple(options for _, options in reimports)
     return hazard._replace(remedies=remedies or (_LAST_RESORTS[hazard.kind],), import_options=import_options)
 
@@ -183,7 +191,7 @@ def _first_hazard(obj: PushObject, body: Body, setup: _Setup) -> Hazard | None:
     if LEAST_SPEED <= speed < math.inf:
         body = body._replace(jerk=0.0)
     profiles = _profiles(setup.pusher, setup.clearance)
-    pushes = pushes_on(body, setup.pusher.radius, profiles[0], (TIP_CLEARANCE, setup.clearance))
+    pushes = pushes_on(body, setup.pusher.radius, profiles[0], (TIP_CLEARANCE, setup.clearance, setup.sure_height))
     return (
         _missing(name, pushes, setup)
         or _wedging(name, body, pushes, profiles[0], setup)
@@ -202,15 +210,20 @@ def _profiles(pusher: Pusher, clearance: float) -> list[Profile]:
 
 
 def _missing(name: str, pushes: StraightPushes, setup: _Setup) -> Hazard | None:
-    """Check that a raised tip still meets the outline, which was measured for a tip at the default height."""
-    usual, raised = (pushes.contacts(Profile((z, 1.0), (0, 0))).points for z in (TIP_CLEARANCE, setup.clearance))
-    later = ((raised - usual)[:, :2] * pushes.headings).sum(axis=1)
-    is_missed = np.isfinite(usual[:, 0]) & ~(later < setup.pusher.radius)
-    share = np.average(is_missed, weights=pushes.widths)
-    if share <= MOST_MISSES:
-        return None
+    """Check that the tip meets the outline, which was measured for a tip at the default height, and meets it surely."""
+
+    def share_between(low: float, high: float) -> float:
+        """The share of the pushes in which a tip at the height `high` passes over what one at `low` meets."""
+        lower, upper = (pushes.contacts(Profile((z, 1.0), (0, 0))).points for z in (low, high))
+        later = ((upper - lower)[:, :2] * pushes.headings).sum(axis=1)
+        return float(np.average(np.isfinite(lower[:, 0]) & ~(later < setup.pusher.radius), weights=pushes.widths))
+
     tip = f"The pusher's tip, {1000 * setup.clearance:g} mm above the table,"
-    return Hazard("missed", f"{tip} would pass over {share:.0%} of the edge of {name}.")
+    if (share := share_between(TIP_CLEARANCE, setup.clearance)) > MOST_MISSES:
+        return Hazard("missed", f"{tip} would pass over {share:.0%} of the edge of {name}.")
+    if (share := share_between(setup.clearance, setup.sure_height)) > MOST_GRAZES:
+        return Hazard("missed", f"{tip} would only graze {share:.0%} of the edge of {name}, and may ride up on it.")
+    return None
 
 
 def _wedging(name: str, body: Body, pushes: StraightPushes, profile: Profile, setup: _Setup) -> Hazard | None:
@@ -261,7 +274,7 @@ def _points_in(convex: Corners, random: np.random.Generator) -> Array:
     return apex + (weights @ sides[random.choice(len(areas), _SAMPLES, p=areas / areas.sum())])[:, 0]
 
 
-def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
+def _other_setups(obj: PushObject, body: Body, setup: _Setup, kind: HazardKind) -> Iterator[str]:
     """The remedies that change the cell: the foot, the shortest rod or the highest tip that passes the check."""
 
     def passes_with(pusher: Pusher) -> bool:
@@ -275,10 +288,12 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup) -> Iterator[str]:
     rod = rod.model_copy(update={"length": max(length, rod.length)})
     if passes_with(rod):
         yield f"push it with a rod of {100 * rod.length:g} cm (in the [pusher] of the task or the cell)"
-    clearance = min(math.floor(2000 * (obj.height - LEAST_OVERLAP) + 1e-3) / 2000, TIP_CLEARANCE)
-    is_lower = LEAST_CLEARANCE <= clearance < setup.clearance
-    if is_lower and _first_hazard(obj, body, setup._replace(clearance=clearance)) is None:
-        yield f"set clearance = {clearance:g} in the cell file of `deploy`"
+    highest = min(math.floor(2000 * (obj.height - LEAST_OVERLAP) + 1e-3) / 2000, TIP_CLEARANCE)
+    for clearance in (highest, LEAST_CLEARANCE) if kind == "missed" else (highest,):
+        is_lower = LEAST_CLEARANCE <= clearance < setup.clearance
+        if is_lower and _first_hazard(obj, body, setup._replace(clearance=clearance)) is None:
+            yield f"set clearance = {clearance:g} in the cell file of `deploy`"
+            return
 
 
 def _other_side(obj: PushObject, body: Body, setup: _Setup) -> list[tuple[str, str]]:

@@ -49,7 +49,8 @@ _CREEP = np.array([0.004] * 3 + [0.03] * 4)
 _STILL = 2e-6
 """Physics is skipped while no coordinate of the bodies or of the path changes by more than this in a step [m, rad]."""
 _BELOW_TABLE = 0.005
-"""An object that overturns with a corner this far below the table top has gone over the edge, and not toppled [m]."""
+"""A point that is this far below the table top is beyond its edge [m]. Contacts are soft, so a light object that is
+pressed down sinks a few millimetres into the table."""
 
 # `qpos` has the pusher's three joints, then a position and a quaternion for each object. Each actuator integrates its
 # control, which is a velocity, into its set point, so the set point moves without steps. The vertical joint has its
@@ -331,7 +332,7 @@ class _Simulation:
         ups = _orientations(positions).as_matrix()[..., 2, :]
         tilts = np.arccos((ups * self._up_at_rest).sum(axis=-1).clip(-1.0, 1.0))
         heights = _free_joints(positions)[..., 2]
-        is_lost = (tilts > TOPPLING_TILT) | (heights + (ups * self._coms).sum(axis=-1) < 0.0)
+        is_lost = (tilts > TOPPLING_TILT) | (heights + (ups * self._coms).sum(axis=-1) < -_BELOW_TABLE)
         last = int(is_lost.any(axis=1).argmax()) if is_lost.any() else len(tilts) - 1
         self.greatest_tilt = max(self.greatest_tilt, tilts[: last + 1].max())
         if not is_lost.any():

@@ -37,7 +37,7 @@ LONGEST_DRAWN = 60.0
 """At most this much of a trial is drawn, around the time of its first cause of failure [s]."""
 
 
-class _Replay(NamedTuple):
+class _ReplayedTrack(NamedTuple):
     """A logged track, and its replay on the planar engine. Yaws are unwrapped."""
 
     track: PoseTrack
@@ -59,7 +59,7 @@ def _excerpt(track: PoseTrack, around: float) -> PoseTrack:
     return track.excerpt(min(first, len(track.t) - 1), max(end, first + 1))
 
 
-def _replay(track: PoseTrack, setup: TrainingSetup, physics: ReplayModel) -> _Replay:
+def _replay(track: PoseTrack, setup: TrainingSetup, physics: ReplayModel) -> _ReplayedTrack:
     logged = track.pose.copy()
     logged[:, 2] = np.unwrap(logged[:, 2])
     segments = track.segments()
@@ -72,10 +72,10 @@ def _replay(track: PoseTrack, setup: TrainingSetup, physics: ReplayModel) -> _Re
     errors = motions - pushes.motion
     errors[:, 2] = wrap(errors[:, 2])
     simulated = physics.open_loop(track)
-    return _Replay(track, logged, simulated, push_ends, predicted, setup.displacement(errors))
+    return _ReplayedTrack(track, logged, simulated, push_ends, predicted, setup.displacement(errors))
 
 
-def _draw_top_view(axes: Axes, replay: _Replay, setup: TrainingSetup, goal: Pose | None) -> None:
+def _draw_top_view(axes: Axes, replay: _ReplayedTrack, setup: TrainingSetup, goal: Pose | None) -> None:
     """Draw the logged trial from above, and the simulated motion over it."""
     track = replay.track
     pusher_path = track.rod.points[(track.rod.t >= track.t[0]) & (track.rod.t <= track.t[-1])]
@@ -95,7 +95,7 @@ def _draw_top_view(axes: Axes, replay: _Replay, setup: TrainingSetup, goal: Pose
     axes.set_aspect("equal", adjustable="datalim")
 
 
-def _draw_traces(traces: list[Axes], replay: _Replay) -> None:
+def _draw_traces(traces: list[Axes], replay: _ReplayedTrack) -> None:
     """Draw x, y, yaw and the misses over time, on four axes."""
     *pose_axes, miss_axes = traces
     parts = (("x [cm]", _CM), ("y [cm]", _CM), ("yaw [°]", np.degrees(1)))

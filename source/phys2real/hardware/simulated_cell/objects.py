@@ -9,6 +9,7 @@ import numpy as np
 import shapely
 from scipy.spatial.transform import Rotation
 
+from phys2real.core.episode import TOPPLING_TILT
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.geometry.transforms import yaw_of
@@ -16,8 +17,6 @@ from phys2real.hardware.simulated_cell.setups import ObjectTruth, Placement
 from phys2real.objects.model import USD_FILE, PushObject, load_object, read_colliders, require_usd
 from phys2real.perception.observations import TablePlane
 
-TOPPLED_TILT = math.radians(30)
-"""An object has toppled once it has leant by more than this [rad]."""
 SLIDING_SPEED = 0.1
 TURNING_SPEED = 1.0
 """A person slides and turns an object at these speeds [m/s, rad/s]."""
@@ -96,7 +95,7 @@ class ObjectBody:
     def note_mishaps(self, table_top: shapely.Polygon) -> None:
         """Record whether the object has toppled, or has its centre of mass beyond the edge of a table that has one."""
         if self.is_present:
-            self._has_toppled |= bool(self.state.xmat[-1] < math.cos(TOPPLED_TILT))
+            self._has_toppled |= bool(self.state.xmat[-1] < math.cos(TOPPLING_TILT))
             self._has_fallen |= not (table_top.is_empty or shapely.contains_xy(table_top, *self.state.xipos[:2]))
 
     def set_mass(self, placement: Placement) -> None:
