@@ -143,6 +143,13 @@ def test_a_raised_tip_that_would_pass_over_a_brim_is_refused(bring):
     assert re.search("would pass over .* Set clearance = 0.003", str(find_hazard(obj, folder, ROD, 0.006)))
 
 
+@pytest.mark.parametrize(("foot", "kind"), [(0.028, "tips"), (0.034, None)])
+def test_a_barrel_is_refused_even_if_only_one_push_in_400_would_overturn_it(bring, foot, kind):
+    barrel = revolve([(0, 0), (foot, 0), (foot + 0.008, 0.04), (foot, 0.08), (0, 0.08)], sections=24)
+    hazard = find_hazard(*bring(barrel), ROD)
+    assert (hazard and hazard.kind) == kind
+
+
 @pytest.mark.parametrize(("blade", "is_refused"), [(0.0036, True), (0.0055, False), (0.002, False)])
 def test_a_blade_that_the_tip_would_ride_up_on_is_refused_but_not_one_that_it_meets_or_clears(bring, blade, is_refused):
     handle, tang = box(bounds=[(0, -0.01, 0), (0.08, 0.01, 0.015)]), box(bounds=[(0.07, -0.01, 0), (0.16, 0.01, blade)])

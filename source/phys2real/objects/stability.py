@@ -7,8 +7,8 @@ The policies and the planar engine know only an object's outline, and assume tha
   too much of its edge.
 - too tall: the object comes within `OVERHEAD_MARGIN` of the wrist or the palm.
 - wedges: a pusher that widens upwards bears down so hard on the top edge that sliding exceeds the force limit.
-- tips: too many of 6,000 random pushes lean the object over, by the quasi-static model in `leaning.py`; or it is so
-  slender that the slowest push may rock it over, by `rocking.py`.
+- tips: too many of 6,000 random pushes lean the object, or any overturns it, by the quasi-static model in `leaning.py`;
+  or it is so slender that the slowest push may rock it over, by `rocking.py`.
 
 Every remedy that a refusal names has passed the same check. The check knows nothing of liquids, of a marker on top of
 the object, or of seams in the table. Lengths are in metres.
@@ -50,6 +50,8 @@ below the cone's axis, which is half the angle of the widest cone in a default t
 """
 GRAVITY = 9.81
 _SAMPLES = 6000
+_RIDING_OVERLAP = 0.005
+"""A low lip that is narrower than this gives the tip nothing to ride on [m]."""
 
 type HazardKind = Literal["missed", "too tall", "wedges", "tips"]
 
@@ -212,16 +214,16 @@ def _profiles(pusher: Pusher, clearance: float) -> list[Profile]:
 def _missing(name: str, pushes: StraightPushes, setup: _Setup) -> Hazard | None:
     """Check that the tip meets the outline, which was measured for a tip at the default height, and meets it surely."""
 
-    def share_between(low: float, high: float) -> float:
-        """The share of the pushes in which a tip at the height `high` passes over what one at `low` meets."""
+    def share_between(low: float, high: float, overlap: float) -> float:
+        """The share of the pushes in which a tip at the height `high` gets `overlap` over what one at `low` meets."""
         lower, upper = (pushes.contacts(Profile((z, 1.0), (0, 0))).points for z in (low, high))
         later = ((upper - lower)[:, :2] * pushes.headings).sum(axis=1)
-        return float(np.average(np.isfinite(lower[:, 0]) & ~(later < setup.pusher.radius), weights=pushes.widths))
+        return float(np.average(np.isfinite(lower[:, 0]) & ~(later < overlap), weights=pushes.widths))
 
     tip = f"The pusher's tip, {1000 * setup.clearance:g} mm above the table,"
-    if (share := share_between(TIP_CLEARANCE, setup.clearance)) > MOST_MISSES:
+    if (share := share_between(TIP_CLEARANCE, setup.clearance, setup.pusher.radius)) > MOST_MISSES:
         return Hazard("missed", f"{tip} would pass over {share:.0%} of the edge of {name}.")
-    if (share := share_between(setup.clearance, setup.sure_height)) > MOST_GRAZES:
+    if (share := share_between(setup.clearance, setup.sure_height, _RIDING_OVERLAP)) > MOST_GRAZES:
         return Hazard("missed", f"{tip} would only graze {share:.0%} of the edge of {name}, and may ride up on it.")
     return None
 
@@ -248,15 +250,14 @@ def _tipping(name: str, body: Body, pushes: StraightPushes, profile: Profile, se
     chosen = random.choice(len(pushes.widths), _SAMPLES, p=pushes.widths / pushes.widths.sum())
     frictions = random.uniform(min(setup.table_friction), max(setup.table_friction), _SAMPLES)
     angles = leans(body, pushes.rows(chosen), profile, _points_in(body.com_region, random), frictions)
-    if np.mean(angles > MOST_LEAN) <= MOST_LEANING_SHARE:
-        return None
-    angle = np.quantile(angles, 1 - MOST_LEANING_SHARE)
-    if angle > OVERTURNED - MOST_LEAN:
-        return Hazard(
-            "tips", f"A push may roll or topple {name}: its base is too narrow for where the pusher meets it."
-        )
-    cause = f"A push may lean {name} by {math.degrees(angle):.0f}° and topple it: the pusher meets it high up."
-    return Hazard("tips", cause)
+    usual, worst = np.quantile(angles, (1 - MOST_LEANING_SHARE, 1))
+    if MOST_LEAN < usual <= OVERTURNED - MOST_LEAN:
+        cause = f"A push may lean {name} by {math.degrees(usual):.0f}° and topple it: the pusher meets it high up."
+        return Hazard("tips", cause)
+    if worst > OVERTURNED - MOST_LEAN:
+        cause = f"A push may roll or topple {name}: its base is too narrow for where the pusher meets it."
+        return Hazard("tips", cause)
+    return None
 
 
 def _rocking(name: str, speed: float) -> Hazard | None:

@@ -134,14 +134,18 @@ def _merged(view: DepthView, parts: list[Cluster], links: Mask) -> list[Cluster]
 
 def _is_part_of(view: DepthView, part: Cluster, other: Cluster) -> bool:
     """Whether a part that adjoins another in the image is its handle or its near wall, and not a thing of its own."""
-    if len(part.points) > len(other.points) * 3 or is_bulky(view, part):
+    if len(part.points) > len(other.points) * 3:
         return False
     bottom, top = np.percentile(part.points[:, 2], (2, 98))
-    if bottom > LEVEL and len(part.points) < len(other.points) / 4:
+    is_floating = bool(bottom > LEVEL and len(part.points) < len(other.points) / 4)
+    has_one_hue = not hues_differ(hue_of(view, part.mask), hue_of(view, other.mask))
+    if is_bulky(view, part):
+        # A thing behind another seems to float too, since its base is hidden.
+        return is_floating and has_one_hue and bool(np.median(view.depth[part.mask]) < view.depth[other.mask].min())
+    if is_floating:
         return True
     columns, other_columns = part.mask.any(axis=0), other.mask.any(axis=0)
-    is_level = abs(top - np.percentile(other.points[:, 2], 98)) < LEVEL
-    is_alike = is_level or not hues_differ(hue_of(view, part.mask), hue_of(view, other.mask))
+    is_alike = has_one_hue or abs(top - np.percentile(other.points[:, 2], 98)) < LEVEL
     # A pan's handle takes its near wall far beyond the columns of the rest.
     return bool(is_alike and max(np.mean(other_columns[columns]), np.mean(columns[other_columns])) > 0.6)
 
