@@ -14,7 +14,8 @@ from numpy.typing import ArrayLike
 from phys2real.control.arranging import parting, places
 from phys2real.control.arranging.landing import choose_landing
 from phys2real.control.arranging.move import Berth, Finish, Move
-from phys2real.control.arranging.search import Effort, Plan, PlanSearch
+from phys2real.control.arranging.search import Effort, PlanSearch
+from phys2real.control.arranging.steps import Plan
 from phys2real.control.arranging.tabletop import (
     Item,
     Poses,
