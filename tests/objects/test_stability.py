@@ -143,10 +143,11 @@ def test_a_raised_tip_that_would_pass_over_a_brim_is_refused(bring):
     assert re.search("would pass over .* Set clearance = 0.003", str(find_hazard(obj, folder, ROD, 0.006)))
 
 
-@pytest.mark.parametrize(("foot", "kind"), [(0.028, "tips"), (0.034, None)])
-def test_a_barrel_is_refused_even_if_only_one_push_in_400_would_overturn_it(bring, foot, kind):
-    barrel = revolve([(0, 0), (foot, 0), (foot + 0.008, 0.04), (foot, 0.08), (0, 0.08)], sections=24)
-    hazard = find_hazard(*bring(barrel), ROD)
+@pytest.mark.parametrize(("width", "kind"), [(0.042, "tips"), (0.048, None)])
+def test_a_bevelled_bar_is_refused_even_if_only_one_push_in_2000_would_overturn_it(bring, width, kind):
+    section = (width / 4, 0.0), (width / 2, 0.007), (width / 4, 0.014)
+    bar = trimesh.convex.convex_hull([(x, side * y, z) for x in (-0.05, 0.05) for side in (1, -1) for y, z in section])
+    hazard = find_hazard(*bring(bar), ROD)
     assert (hazard and hazard.kind) == kind
 
 

@@ -34,7 +34,7 @@ from phys2real.runs.info import TrialEngine
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.settings import Tolerances
 
-SEED = 2701
+SEED = 2702
 """The seed of the published trials. It played no part in tuning."""
 SORTED = 8
 """The number of objects that are sorted. Any other number of objects changes places."""

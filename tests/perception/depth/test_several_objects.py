@@ -163,10 +163,18 @@ def test_a_carton_too_tall_to_measure_is_an_obstacle_with_a_warning():
     assert blocked.contains(shapely.box(0.47, 0.17, 0.53, 0.23))
 
 
+PAN_PROFILE = [(0, 0), (0.075, 0), (0.095, 0.04), (0.092, 0.04), (0.073, 0.004), (0, 0.004)]
+
+
 def pan():
-    profile = [(0, 0), (0.075, 0), (0.095, 0.04), (0.092, 0.04), (0.073, 0.004), (0, 0.004)]
     handle = trimesh.creation.cylinder(0.009, segment=[(0, 0.088, 0.034), (0, 0.2, 0.055)])
-    return trimesh.creation.revolve(profile) + handle
+    return trimesh.creation.revolve(PAN_PROFILE) + handle
+
+
+def pan_with_a_wide_handle():
+    neck = trimesh.creation.cylinder(0.006, segment=[(0, 0.085, 0.034), (0, 0.15, 0.05)])
+    grip = trimesh.creation.box(bounds=[(-0.018, 0.14, 0.045), (0.018, 0.22, 0.059)])
+    return trimesh.creation.revolve(PAN_PROFILE) + neck + grip
 
 
 def truck():
@@ -174,7 +182,9 @@ def truck():
     return body + trimesh.creation.box(bounds=[(-0.024, -0.037, 0.03), (0.024, 0.017, 0.052)])
 
 
-@pytest.mark.parametrize(("make", "yaw"), [(pan, 0.0), (pan, 2.9), (truck, 0.9), (truck, 2.2)])
+@pytest.mark.parametrize(
+    ("make", "yaw"), [(pan, 0.0), (pan, 2.9), (pan_with_a_wide_handle, -1.5), (truck, 0.9), (truck, 2.2)]
+)
 def test_a_thing_that_hides_a_part_of_itself_is_one_object(make, yaw):
     table = Tabletop({"it": RenderedBody(make(), BLUE, 0.3)}, {"it": (0.5, 0.0, yaw)})
     assert [each.status for each in table.first_look.values()] == ["seen"]

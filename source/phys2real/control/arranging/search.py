@@ -21,7 +21,7 @@ from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
 from phys2real.task.goals import Goal, Region
 
-_WORTH_A_MOVE = 0.7
+_WORTH_A_MOVE = 0.6
 """A delay of more than this is worth avoiding by parking another object [m]."""
 _FEW_PARKINGS = 2
 _PARKINGS_COMPARED = 3

@@ -33,7 +33,7 @@ PARKING_MARGIN = 0.04
 _PUSHER_LANE = 0.03
 """There, the whole object stays this much more than the pusher's radius inside the workspace [m]."""
 _OBSTACLE_CORNERS = 32
-_TIGHT_COST = 0.2
+_TIGHT_COST = 0.8
 """The delay of a tight route grows in step with its extra price up to about this, and then as its square root [m]."""
 
 
