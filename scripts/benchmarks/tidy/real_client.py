@@ -18,7 +18,7 @@ import tyro
 
 import phys2real
 from benchmarks.tables_of_results import Rows, markdown, rate
-from benchmarks.tidy.mujoco import SEED, Pool, generated, scans
+from benchmarks.tidy.mujoco import Pool, generated, scans
 from benchmarks.tidy.scenes import TOLERANCE, draw_swap
 from phys2real.core.files import write_json
 from phys2real.core.terminal import note
@@ -29,6 +29,8 @@ from phys2real.perception.cell_layout import CAMERA_CLEARANCE
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.goals import Goal, footprint_at, is_goal_met
 
+SEED = 2703
+"""The seed of the published trials. It played no part in tuning."""
 OBJECTS = 3
 
 

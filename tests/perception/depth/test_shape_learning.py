@@ -97,6 +97,20 @@ def test_the_unseen_back_of_a_dome_is_within_its_outline(look):
     assert back == pytest.approx(0.55 - 0.03, abs=0.008)
 
 
+def test_a_book_whose_round_spine_faces_the_camera_is_not_given_a_round_back(look):
+    turn = np.linspace(-np.pi / 2, np.pi / 2, 16)
+    section = [
+        (-0.07, 0.0),
+        (-0.07, 0.05),
+        *zip(0.03 + 0.045 * np.cos(turn), 0.025 + 0.025 * np.sin(turn), strict=True),
+    ]
+    book = RenderedBody(
+        trimesh.convex.convex_hull([(x, y, z) for y in (-0.1, 0.1) for x, z in section]), (0.7, 0.4, 0.2)
+    )
+    sighting = look(Placed(book, planar_transform((0.55, 0.0, 0), 0.0))).look()["it"]
+    assert to_base_frame(np.array(sighting.shape.outline), np.array(sighting.pose))[:, 0].min() > 0.55 - 0.07 - 0.006
+
+
 def test_of_several_things_the_one_pointed_at_is_taken(thing, look):
     things = thing("box", START), thing("can", (0.6, -0.1, 0))
     with pytest.raises(

@@ -320,7 +320,9 @@ def _length_behind_crest(profile: Array, camera: Array) -> float:
     low, middle, high = (heights[ranges <= front + share * rise].max() for share in (0.25, 0.5, 0.75))
     # An ellipse reaches 0.5, 0.7 and 0.8 of its height there. A ramp is lower, and a step does not keep rising.
     is_dome = rise > 2 * SPACING and heights[-1] > 0.9 and middle > 0.6 and high > max(0.75, low + 0.04)
-    return float(min(max(crest + 1.5 * rise - ranges.max(), 0.0) + rise, top)) if is_dome else 0.0
+    # Behind a long, level top there may as well be a wall, as on a book whose spine is in front.
+    is_slab = ranges.max() - crest > 3 * rise
+    return float(min(max(crest + 1.5 * rise - ranges.max(), 0.0) + rise, top)) if is_dome and not is_slab else 0.0
 
 
 def _tops_without_depth(view: DepthView, mask: Mask) -> Array:
