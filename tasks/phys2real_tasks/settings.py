@@ -91,7 +91,7 @@ def resolve_settings(cfg: Any) -> TaskSettings:
         raise InputError(f"The task's settings are not usable ({first_problem(error)}). Fix the override.") from None
     cfg.task = _keys_of(task)
     _use_preset_groups(cfg, task.settings)
-    return task.settings
+    return task.settings.as_trained
 
 
 def _has_only_changed_kind(pusher: Any, default: dict[str, Any]) -> bool:

@@ -2,17 +2,20 @@
 
 Every method, built in or not, passes through the same checks: its output must be finite and of the right shape, and
 its targets are limited to one step and to the workspace. Where there are obstacles or a table's edge, a `Navigator`
-also gives the policy waypoints and guards its pushes.
+also gives the policy waypoints and guards its pushes. At another speed or rate than the run was trained at, a `Pacer`
+allows for the delays, and each step is measured from the last target and not from the pusher, which trails it.
 """
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 import shapely
 
 from phys2real.control.method import (
+    AcceptsPrediction,
     AcceptsRescue,
     FindsRoutes,
     ForgetsTargets,
@@ -23,6 +26,7 @@ from phys2real.control.method import (
     give_goal,
 )
 from phys2real.control.mpc import StallRecovery
+from phys2real.control.pacing import Pacer, greatest_lead
 from phys2real.control.registry import require_method
 from phys2real.control.routing.guard import RecentMotion
 from phys2real.control.routing.navigator import Navigator
@@ -67,6 +71,8 @@ class BatchController:
         """It is None unless an obstacle is within reach, or the table has an edge."""
         self._goal: Array | None = None
         self._max_step = run.longest_step
+        self._reach = greatest_lead(run)
+        self._pacer: Pacer | None = None
         self._has_polygon = bool(run.workspace.polygon)
         with self._guarded("start"):
             self._estimator, self._policy = self.method.build(run)
@@ -92,6 +98,7 @@ class BatchController:
         self._goal = None
         self.beliefs = prior
         self._layouts = [self._run.surroundings.obstacles] * len(goal) if layouts is None else layouts
+        self._pacer = Pacer(self._run, len(goal)) if self._run.is_paced else None
         self._recent = RecentMotion(self._run.settings, len(goal))
         self._last_move: tuple[Array, Array] | None = None
         self._renew_navigator()
@@ -115,6 +122,8 @@ class BatchController:
         """Take in the same run with a changed outline or table. The estimator keeps the first outline."""
         self._run = run
         self._scene = run.scene
+        if self._pacer is not None:
+            self._pacer.run = run
         outline_error = self._first_outline.hausdorff_distance(shapely.Polygon(run.obj.outline))
         self.com_areas = ComAreas(run.obj, self.method, outline_error)
         with self._guarded("take a new outline or table"):
@@ -135,6 +144,8 @@ class BatchController:
         last_target = rod if self._last_move is None else self._last_move[1]
         was_moved = self._is_off_course(rod)
         pending = np.where(was_moved[:, None], rod, last_target)
+        if self._pacer is not None:
+            pending = self._pacer.set_points(rod, pending, was_moved)
         with self._guarded("step"):
             if self.navigator is not None:
                 goals_ahead = self.navigator.goals_ahead(object_pose, self.beliefs)
@@ -147,16 +158,34 @@ class BatchController:
                 self._estimator.observe_trail(trail)
             frame = Frame(object_pose.copy(), rod.copy(), last_target.copy())
             self.beliefs = self._checked(self._estimator.update(frame), len(rod))
-            wanted = self._policy.act(frame._replace(last_target=pending.copy()), self.beliefs)
-            wanted = self._numbers(wanted, "a target", len(rod))
-        if self.navigator is None:
-            target = self._limited(rod, wanted)
-        else:
-            if self._is_led and isinstance(self._policy, AcceptsRescue) and self._policy.accepts_rescue:
-                self._rescue_stalled(self.navigator, wanted, object_pose, rod)
-            target = self.navigator.guarded(Frame(object_pose, rod, pending), wanted, self.beliefs, was_moved)
+            wanted = self._wanted(frame._replace(last_target=pending.copy()))
+        target = self._safe(Frame(object_pose, rod, pending), wanted, was_moved)
         self._last_move = rod.copy(), target
         return target
+
+    def _wanted(self, frame: Frame) -> Array:
+        """The policy's targets (n, 2)."""
+
+        def act(shown: Frame, beliefs: Beliefs) -> Array:
+            return self._numbers(self._policy.act(shown, beliefs), "a target", len(frame.pusher))
+
+        if self._pacer is not None and isinstance(self._policy, AcceptsPrediction) and self._policy.accepts_prediction:
+            return self._pacer.aim(act, frame, self.beliefs)
+        return act(frame, self.beliefs)
+
+    def _safe(self, frame: Frame, wanted: Array, was_moved: np.ndarray) -> Array:
+        """The `wanted` targets (n, 2), within one step and the workspace, and as far as the navigator allows."""
+        navigator, pacer = self.navigator, self._pacer
+        start = frame.pusher if pacer is None else frame.last_target
+        may_rescue = self._is_led and isinstance(self._policy, AcceptsRescue) and self._policy.accepts_rescue
+        if navigator is not None and may_rescue:
+            self._rescue_stalled(navigator, wanted, frame.object_pose, start)
+        if navigator is not None:
+            wanted = navigator.guarded(frame, wanted, self.beliefs, was_moved)
+            if pacer is None:
+                return wanted
+        target = self._limited(start, wanted, self._max_step)
+        return target if pacer is None else pacer.send(start, target)
 
     def _rescue_stalled(self, navigator: Navigator, wanted: Array, tracked: Array, rod: Array) -> None:
         """Overwrite the `wanted` targets (n, 2) in the environments where the policy has stalled on its route."""
@@ -176,20 +205,21 @@ class BatchController:
         start, target = self._last_move
         move = target - start
         share = (dot(rod - start, move) / length(move) ** 2).clip(0.0, 1.0)
-        return length(rod - start - share[:, None] * move) > max(_OFF_COURSE, self._max_step / 2)
+        return length(rod - start - share[:, None] * move) > max(_OFF_COURSE, self._reach / (2 if self._pacer is None else 1))
 
     def _renew_navigator(self) -> None:
         run = self._run
         has_hazards = run.surroundings.table or any(polygons_to_avoid(run, layout) for layout in set(self._layouts))
         self.navigator = None
         if has_hazards:
-            self.navigator = Navigator(run, self._layouts, self.com_areas, self._limited, self._recent)
+            limit = partial(self._limited, longest=self._reach)
+            self.navigator = Navigator(run, self._layouts, self.com_areas, limit, self._recent)
         if self._goal is not None:
             self.set_goal(self._goal)
 
-    def _limited(self, rod: Array, wanted: Array) -> Array:
-        target = limited_target(rod, wanted - rod, self._scene.workspace, self._max_step)
-        return kept_in_polygon(rod, target, self._scene.boundary, self._max_step) if self._has_polygon else target
+    def _limited(self, rod: Array, wanted: Array, longest: float) -> Array:
+        target = limited_target(rod, wanted - rod, self._scene.workspace, longest)
+        return kept_in_polygon(rod, target, self._scene.boundary, longest) if self._has_polygon else target
 
     @property
     def _is_led(self) -> bool:
@@ -209,6 +239,8 @@ class BatchController:
         object is round.
         """
         self._goal = goal
+        if self._pacer is not None:
+            self._pacer.decide_anew()
         scene = self._scene
         if goal.shape[1] == 2:
             scene = scene._replace(equal_yaws=np.array([FREE], np.float32))

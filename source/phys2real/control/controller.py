@@ -101,6 +101,8 @@ class Controller:
         goal_yaw: GoalYaw | None = None,
         table: ArrayLike | None = None,
         push_anyway: bool = False,
+        speed: float | None = None,
+        rate: float | None = None,
     ) -> "Controller":
         """Open a run folder, or a shipped run by name.
 
@@ -119,9 +121,12 @@ class Controller:
             table: The corners (x, y) of the table's top in the base frame [m]. The centre of mass is kept on it.
             push_anyway: Whether to accept an object that the pusher is likely to topple, roll or miss, or that the
                 wrist would meet. A bare outline has no height, and is never refused for these.
+            speed: The pusher's top speed, from 0.05 to 0.5 m/s. By default, the task's.
+            rate: How often `step` is called, from 2.5 to 20 Hz. By default the task's, or more if the speed needs it.
         """
         opened = configure_run(run, task, object, pusher, pusher_radius, workspace, goal_yaw, table, push_anyway)
-        if any(given is not None for given in (task, object, pusher, pusher_radius, workspace)):
+        opened = opened.with_pace(speed, rate)
+        if any(given is not None for given in (task, object, pusher, pusher_radius, workspace, speed, rate)):
             for departure in departures(opened):
                 _log.warning("Warning: %s", departure)
         belief = read_prior(Path(prior), opened.obj) if isinstance(prior, str | Path) else prior
@@ -300,7 +305,7 @@ class Controller:
                 f"The object at ({pose[0]:g}, {pose[1]:g}) is more than {MAX_OBJECT_DISTANCE:g} m from the robot. "
                 "Give its pose in metres, in the base frame."
             )
-        if not workspace.contains(rod[0], rod[1], tolerance=self.run.settings.max_step):
+        if not workspace.contains(rod[0], rod[1], tolerance=self.run.stroke):
             raise InputError(
                 f"The pusher at ({rod[0]:g}, {rod[1]:g}) is more than a step outside the workspace. "
                 f"First move it to {workspace.describe()}."

@@ -122,6 +122,18 @@ class Probes(Protocol):
         """Whether (n,) the last target was chosen to learn about the CoM."""
 
 
+@runtime_checkable
+class AcceptsPrediction(Protocol):
+    """A policy that leaves it to the controller to allow for delays, at another pace than the run was trained at."""
+
+    @property
+    def accepts_prediction(self) -> bool:
+        """If true, `act` is then given the predicted frame in which its next move will begin.
+
+        It is called once in `run.steps_per_decision` control steps, and may move the pusher by `run.stroke`.
+        """
+
+
 def give_goal(policy: Policy, scene: Scene, goal: Array) -> None:
     """Send a policy on to other goals within the same trials.
 

@@ -31,6 +31,7 @@ from phys2real.objects.model import PushObject
 from phys2real.runs.info import Graph
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene, is_position_alone, nearest_goal
+from phys2real.task.settings import QUASI_STATIC_SPEED
 from phys2real.task.workspace import Workspace
 
 _LEAST_STANDOFF = 0.02
@@ -254,6 +255,8 @@ class PushPlanner:
 class SamplingMpc:
     """The policy of the method `mpc`. It holds still at its goal."""
 
+    accepts_prediction = True
+
     def __init__(self, run: ConfiguredRun, filters: FilterEstimator, tuning: MpcTuning) -> None:
         """Prepare the policy.
 
@@ -269,7 +272,7 @@ class SamplingMpc:
     def set_run(self, run: ConfiguredRun) -> None:
         """Plan with this run's outline and table from the next scene on."""
         self._run = run
-        self._perimeter = PerimeterPath(run.obj, run.settings.pusher.radius, run.settings.max_step)
+        self._perimeter = PerimeterPath(run.obj, run.settings.pusher.radius, run.stroke)
         self._planners: list[PushPlanner] = []
 
     def reset(self, scene: Scene, goal: Array) -> None:
@@ -353,8 +356,9 @@ class StallRecovery:
         self._run = run
         self._scene = scene
         around = shapely.Polygon(run.obj.outline).convex_hull.length
-        self._stall_steps = round((around + STALL_TRAVEL) / run.settings.max_step)
-        self._rescue_steps = round((around + RESCUE_TRAVEL) / run.settings.max_step)
+        step = min(run.settings.max_step, QUASI_STATIC_SPEED * run.settings.period)  # it slows down in a tight place
+        self._stall_steps = round((around + STALL_TRAVEL) / step)
+        self._rescue_steps = round((around + RESCUE_TRAVEL) / step)
         self._least_left = np.full(num_envs, np.inf)
         self._steps = np.zeros(num_envs, int)
         """The steps since the object last advanced, or since the planner took over."""
@@ -401,7 +405,7 @@ class StallRecovery:
 
     def _planner(self, row: int, follower: RouteFollower) -> PushPlanner:
         run = self._run
-        perimeter = PerimeterPath(run.obj, run.settings.pusher.radius, run.settings.max_step)
+        perimeter = PerimeterPath(run.obj, run.settings.pusher.radius, run.stroke)
         planner = PushPlanner(run, perimeter, self._usual_mechanics, _TUNING, seed=int(self._rescues[row]))
         self._rescues[row] += 1
         obstacles = self._scene.obstacles[min(row, len(self._scene.obstacles) - 1), None]

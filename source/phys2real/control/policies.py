@@ -4,6 +4,8 @@ Two behaviours are added around the graphs. `GoalHold` keeps the pusher still at
 and `Dither` shakes a policy out of a stall.
 """
 
+import logging
+import math
 from collections import deque
 from functools import lru_cache
 
@@ -17,6 +19,8 @@ from phys2real.geometry.poses import Tolerance, length, wrap
 from phys2real.runs.info import Graph, among_obstacles
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame, Scene, nearest_goal
+
+_log = logging.getLogger(__name__)
 
 
 @lru_cache(maxsize=12)
@@ -166,6 +170,7 @@ class _GraphPolicy:
 
     graphs: tuple[Graph]
     accepts_rescue = True
+    accepts_prediction = True
 
     def __init__(self, run: ConfiguredRun) -> None:
         (name,) = self.graphs
@@ -174,6 +179,7 @@ class _GraphPolicy:
         if run.has_graph(among_obstacles(name)):
             self._among_obstacles = GraphRunner(run, among_obstacles(name))
         self._settings = run.settings
+        self._trained_step = run.info.settings.as_trained.max_step
 
     def reset(self, scene: Scene, goal: Array) -> None:
         self._graph = self._among_obstacles if scene.has_obstacles else self._without_obstacles
@@ -183,7 +189,7 @@ class _GraphPolicy:
         self._hold = GoalHold(self._settings.tolerances.fine, len(goal)) if self._settings.holds_still else None
         self._dither = None
         if sigma := self._settings.preset.stall_dither:
-            self._dither = Dither(sigma, float(scene.gyration_radius[0]), self._settings.max_step)
+            self._dither = Dither(sigma, float(scene.gyration_radius[0]), self._trained_step)
 
     def set_goal(self, scene: Scene, goal: Array) -> None:
         """Go on to other goals (n, 3). The hold ends only where the goal has changed."""
@@ -262,6 +268,8 @@ class DiffusionPolicy:
 
     def __init__(self, run: ConfiguredRun) -> None:
         self._graph = run.read_graph("diffusion")
+        if not math.isclose(run.settings.rate, learned := run.info.settings.rate):
+            _log.warning("Warning: the diffusion policy was learned at %g Hz, and may fail at another rate.", learned)
         self._settings = run.settings
 
     def reset(self, scene: Scene, goal: Array) -> None:

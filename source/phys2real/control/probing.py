@@ -56,7 +56,7 @@ class _ProbePlanner:
     ) -> None:
         self._clearance = clearance
         settings = run.settings
-        self.max_step = settings.max_step
+        self.max_step = run.stroke
         self.perimeter = perimeter
         self.stroke = self.perimeter.standoff + min(STROKE, 2 * run.obj.gyration_radius)
         self._centroid = np.array(run.obj.centroid[:2])
@@ -149,6 +149,7 @@ class Prober:
 
     is_probing: np.ndarray
     accepts_rescue = True
+    accepts_prediction = True
 
     def __init__(self, run: ConfiguredRun, filters: FilterEstimator, policy: Policy, most_steps: int) -> None:
         """Prepare the policy.
@@ -157,7 +158,7 @@ class Prober:
             run: Gives the object, the task and the rule for when to stop probing.
             filters: The estimator, which forecasts what each push would reveal.
             policy: The policy that takes the object to its goal afterwards.
-            most_steps: The greatest number of control steps of probing.
+            most_steps: The greatest number of decisions for which it probes.
         """
         self._most_steps = most_steps
         self._settings = run.settings
@@ -168,7 +169,7 @@ class Prober:
     def set_run(self, run: ConfiguredRun) -> None:
         """Plan with this run's outline and table from the next scene on."""
         self._run = run
-        self._perimeter = PerimeterPath(run.obj, run.settings.pusher.radius, run.settings.max_step)
+        self._perimeter = PerimeterPath(run.obj, run.settings.pusher.radius, run.stroke)
         self._scene: Scene | None = None
         if isinstance(self._policy, TakesNewRun):
             self._policy.set_run(run)
@@ -228,4 +229,4 @@ class ProbingMethod(Method):
 
     def build(self, run: ConfiguredRun) -> tuple[Estimator, Policy]:
         filters = FilterEstimator(run)
-        return filters, Prober(run, filters, self.policy(run), self.probing_steps(run))
+        return filters, Prober(run, filters, self.policy(run), self.probing_steps(run) // run.steps_per_decision)

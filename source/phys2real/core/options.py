@@ -127,6 +127,18 @@ def task_option(changes: str) -> Any:
     return option(f"A task file (TOML) that sets {changes}.", None, metavar="FILE")
 
 
+def speed_option() -> Any:
+    """--speed, for a field of type float | None."""
+    help = "The pusher's top speed, from 0.05 to 0.5 m/s. Default: the task's, usually 0.1."
+    return option(help, None, metavar="M/S")
+
+
+def rate_option() -> Any:
+    """--rate, for a field of type float | None."""
+    help = "The control rate, from 2.5 to 20 Hz. Default: the task's, usually 2.5; or more, to suit the speed."
+    return option(help, None, metavar="HZ")
+
+
 def robot_option() -> Any:
     """--robot, for a field of type str."""
     return option("The arm's host name or IP address, or sim for a simulated cell.", metavar="HOST|sim")

@@ -9,7 +9,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 from phys2real.core.belief import Belief
-from phys2real.core.options import Options, option, push_anyway_option, seed_option, task_option
+from phys2real.core.options import (
+    Options,
+    option,
+    push_anyway_option,
+    rate_option,
+    seed_option,
+    speed_option,
+    task_option,
+)
 from phys2real.runs.info import TrialEngine
 
 ISAAC_LAB_START = "Starting Isaac Lab. The first time on a machine, it compiles its kernels for about 4 minutes."
@@ -64,6 +72,8 @@ class EvaluationOptions(Options):
     task: Path | None = task_option(
         "the trial, several objects, the tolerances, the pusher, the workspace or the domain randomisation"
     )
+    speed: float | None = speed_option()
+    rate: float | None = rate_option()
     prior: Belief | Path | None = option(
         "A prior file for the centre of mass (in Python, also a Belief). Default: each scenario's own prior.",
         None,

@@ -47,7 +47,7 @@ def plan_evaluation(options: EvaluationOptions) -> list[Experiment]:
 
     If the task lists `[[objects]]`, there is one experiment, in which they are arranged together.
     """
-    runs = _open_runs(_distinct(options.runs), options.task)
+    runs = _open_runs(_distinct(options.runs), options)
     if next(iter(runs.values())).protocol.objects:
         return [_plan_arrangement(options, runs)]
     engine, episodes, prior = options.engine or "planar", options.episodes, options.prior
@@ -162,10 +162,12 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _open_runs(names: list[str], task: Path | None) -> dict[str, ConfiguredRun]:
+def _open_runs(names: list[str], options: EvaluationOptions) -> dict[str, ConfiguredRun]:
     if not 1 <= len(names) <= MAX_RUNS:
         raise InputError(f"Give 1 to {MAX_RUNS} runs, not {len(names)}.")
-    runs = {name: ConfiguredRun.open(name).with_task(task) for name in names}
+    runs = {
+        name: ConfiguredRun.open(name).with_task(options.task).with_pace(options.speed, options.rate) for name in names
+    }
     for run in runs.values():
         run.trained.read_curves()  # the report needs them, so any damage is found before the trials
     return runs

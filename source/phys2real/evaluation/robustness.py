@@ -74,7 +74,7 @@ def sweep_grid(
     for noise in pose_noises:
         noisy = with_fixed(position_noise=noise, yaw_noise=noise * YAW_NOISE_PER_METRE)
         grid.append(varied("pose noise", "mm", noise, noisy))
-    for latency in sorted({min(latency, settings.period) for latency in latencies}):
+    for latency in sorted({min(latency, settings.as_trained.period) for latency in latencies}):
         grid.append(varied("latency", "ms", latency, with_fixed(pose_latency=latency)))
     for scale in rate_scales:
         retimed = run.with_settings(rate=settings.rate * scale, max_step=settings.max_step / max(scale, 1.0))
@@ -124,7 +124,7 @@ def _values_around(trained: tuple[float, float], steps: Sequence[float], least: 
 
 def _randomised_factors(run: ConfiguredRun, engine: TrialEngine) -> Iterator[tuple[Factor, _Setter]]:
     """The factors that domain randomisation has a range for."""
-    period = run.settings.period
+    period = run.settings.as_trained.period
     delays = (-0.2, -0.05, 0.03, 0.1, 0.2, 0.35)
     frictions = (-0.15, -0.05, 0.2, 0.7, 1.5)
 

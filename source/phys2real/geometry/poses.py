@@ -40,8 +40,8 @@ def length(vector: AnyArray) -> AnyArray:
     return library(vector).sqrt(dot(vector, vector) + 1e-18)
 
 
-def limit_length(vector: AnyArray, limit: float) -> AnyArray:
-    """The vector, shortened to `limit` if it is longer."""
+def limit_length(vector: AnyArray, limit: float | AnyArray) -> AnyArray:
+    """The vector (..., 2), shortened to `limit` (...) if it is longer."""
     return vector * (limit / length(vector)).clip(max=1.0)[..., None]
 
 

@@ -79,7 +79,7 @@ class PushVectorEnv(VectorEnv):
         settings = TaskSettings()
         if task is not None:
             search_current_folder()
-            settings = read_task(Path(task), TaskFile()).settings
+            settings = read_task(Path(task), TaskFile()).settings.as_trained
         start_warp_quietly()
         self._groups = ["policy", "com"] if tell_com else ["policy"]
         obj = as_met_by(load_object(object), find_object(object), settings.pusher)

@@ -69,7 +69,7 @@ class Workcell:
     def open(cls, options: ConnectionOptions, pusher: str | None = None) -> "Workcell":
         """Open the run, the task file and the cell file that the options name. `pusher` replaces the task's kind."""
         run = options.run if isinstance(options.run, ConfiguredRun) else ConfiguredRun.open(options.run)
-        run = run.with_task(options.task)
+        run = run.with_task(options.task).with_pace(options.speed, options.rate)
         example_pusher = run.settings.pusher if pusher is None else Pusher(kind=pusher)
         cell = find_cell(options.robot, options.cell, example_pusher, options.tracker)
         if pusher not in (None, cell.pusher.kind):

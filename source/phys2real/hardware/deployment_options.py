@@ -18,8 +18,10 @@ from phys2real.core.options import (
     option,
     plant_option,
     push_anyway_option,
+    rate_option,
     robot_option,
     seed_option,
+    speed_option,
     task_option,
     tracker_option,
 )
@@ -58,6 +60,8 @@ class ConnectionOptions(Options):
         metavar="FILE",
     )
     task: Path | None = task_option("the trial, several objects, the tolerances, the workspace or the pusher")
+    speed: float | None = speed_option()
+    rate: float | None = rate_option()
     goal_yaw: GoalYaw | None = option(
         "Which yaws satisfy the goal. exact: only the goal's. unless_round: any, if the object is round. symmetric: "
         "each at which the object looks the same. free: any. Default: the run's rule.",

@@ -83,7 +83,7 @@ def learner_settings(
             "final_learning_rate": training.final_learning_rate if refining else training.refining_learning_rate,
             "decay_iterations": iterations,
             "entropy_coef": training.entropy_coef,
-            "gamma": training.gamma**settings.stride,
+            "gamma": training.gamma**settings.as_trained.stride,
             "lam": training.lam,
             "clip_param": training.clip_param,
             "max_grad_norm": 1.0,

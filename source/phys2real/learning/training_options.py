@@ -24,7 +24,7 @@ from phys2real.task.training import FINISHING_ITERATIONS, GENERAL_BUDGET, SPECIA
 
 UNFINISHED_FILE = ".unfinished"
 """This is in the run folder until `train` has finished, its final evaluation included."""
-_TASK_OPTIONS = ("rate", "max_step", "window")
+_TASK_OPTIONS = ("speed", "rate", "max_step", "window")
 _PHASE_OF_OPTION = {
     "--teacher-iterations": "teacher",
     "--noise-iterations": "teacher-noise",
@@ -62,6 +62,12 @@ class TrainingOptions(Options):
         "The simulator. auto trains on the planar engine, and with CUDA then fine-tunes in Isaac Lab. Plain MuJoCo "
         "runs only trials, with `eval --engine mujoco`. Default: auto.",
         None,
+    )
+    speed: float | None = option(
+        "The pusher's top speed when the run is used, from 0.05 to 0.5 m/s. Training itself is no faster than the "
+        "default, 0.1.",
+        None,
+        metavar="M/S",
     )
     rate: float | None = option(
         f"Control rate [Hz]. The default iteration counts suit the default rate. Default: {TaskSettings().rate:g}.",

@@ -54,9 +54,12 @@ def unready_for_obstacles(run: ConfiguredRun) -> str | None:
 
 
 def _of_motion(run: ConfiguredRun) -> Iterator[str]:
-    trained = run.info.settings
-    if (run.settings.rate, run.settings.max_step) != (trained.rate, trained.max_step):
-        yield f"{run.name} was trained at {trained.rate:g} Hz, with steps of {trained.max_step:g} m."
+    longest, settings = run.info.settings.as_trained.max_step, run.settings
+    if settings.max_step > longest * (1 + 1e-9):
+        yield (
+            f"{run.name} moves at most {longest:g} m in a step, so at {settings.rate:g} Hz it reaches only "
+            f"{longest * settings.rate:g} m/s. For {settings.speed:g} m/s, raise the rate."
+        )
 
 
 def _of_object(run: ConfiguredRun) -> Iterator[str]:

@@ -76,7 +76,7 @@ class Phase(Record):
 
     def task(self, settings: TaskSettings) -> TaskSettings:
         """Return the task that the phase trains on, in a run with these `settings`."""
-        return settings.with_obstacle_terms() if self.has_obstacles else settings
+        return settings.as_trained.with_obstacle_terms() if self.has_obstacles else settings.as_trained
 
 
 class Imitation(Record):

@@ -22,6 +22,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from numbers import Real
 from pathlib import Path
 from typing import Any, get_args
 
@@ -30,6 +31,7 @@ from numpy.typing import ArrayLike
 from phys2real.core.errors import InputError
 from phys2real.core.files import read_record, write_record
 from phys2real.core.migrations import graph_holds_outline, graphs_of_parent
+from phys2real.core.options import require_within
 from phys2real.core.text import printable
 from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import (
@@ -53,7 +55,7 @@ from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.task.file import TaskFile, read_task
 from phys2real.task.protocol import TrialProtocol
 from phys2real.task.scene import GoalYaw, Scene
-from phys2real.task.settings import TaskSettings, Variety
+from phys2real.task.settings import RATES, SPEEDS, USUAL_STROKE, TaskSettings, Variety
 from phys2real.task.surroundings import Surroundings
 from phys2real.task.twin import Focus, TwinFit
 from phys2real.task.workspace import Workspace
@@ -266,11 +268,28 @@ class ConfiguredRun:
         """Where the pusher may go."""
         return self.cell_workspace or self.settings.workspace
 
-    @property
+    @cached_property
     def longest_step(self) -> float:
         """The task's `max_step` [m], or less for a tall object that a push at that speed could rock over."""
         speed = math.inf if self.has_bare_outline else max(steady_speed(self.obj, self.settings.pusher), LEAST_SPEED)
         return min(self.settings.max_step, speed * self.settings.period)
+
+    @property
+    def is_paced(self) -> bool:
+        """Whether the speed or the rate is not the one that the policy was trained at. See `control.pacing`."""
+        trained, settings = self.info.settings.as_trained, self.settings
+        return not (math.isclose(settings.rate, trained.rate) and math.isclose(settings.max_step, trained.max_step))
+
+    @property
+    def steps_per_decision(self) -> int:
+        """For how many control steps a built-in policy keeps to one move. With very short ones it would dither."""
+        stroke = min(USUAL_STROKE, self.info.settings.as_trained.max_step)
+        return max(1, round(stroke / self.longest_step)) if self.is_paced else 1
+
+    @property
+    def stroke(self) -> float:
+        """The pusher's longest move from one of a built-in policy's decisions to the next [m]."""
+        return self.steps_per_decision * self.longest_step if self.is_paced else self.settings.max_step
 
     @cached_property
     def scene(self) -> Scene:
@@ -315,6 +334,16 @@ class ConfiguredRun:
         return replace(self, task=task).with_settings(
             window=old.window, observations=old.observations, frame=old.frame, variety=old.variety, twin=twin
         )
+
+    def with_pace(self, speed: float | None, rate: float | None) -> "ConfiguredRun":
+        """Set the pusher's top speed [m/s] and the control rate [Hz], from a user's input. See `at_pace` for None."""
+        if speed is None and rate is None:
+            return self
+        for name, value, bounds, unit in (("speed", speed, SPEEDS, "metres a second"), ("rate", rate, RATES, "hertz")):
+            if isinstance(value, bool) or not isinstance(value, Real | None):
+                raise InputError(f"{name} must be a number, in {unit}, not {value!r:.80}.")
+            require_within(name, value, bounds, unit)
+        return self.with_settings(**self.settings.at_pace(speed, rate))
 
     def with_goal_yaw(self, goal_yaw: GoalYaw | None) -> "ConfiguredRun":
         """Set which yaws satisfy a goal, from a user's input. None keeps the task's rule."""

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import SerializerFunctionWrapHandler, ValidationError, model_serializer, model_validator
+from pydantic import Field, SerializerFunctionWrapHandler, ValidationError, model_serializer, model_validator
 
 from phys2real.core.errors import InputError
 from phys2real.core.files import Record, first_problem, read_toml, remedy_for
@@ -22,7 +22,7 @@ from phys2real.geometry.poses import Pose
 from phys2real.objects.pusher import GREATEST_RADIUS, LEAST_RADIUS
 from phys2real.task.objects import mistakes_in_objects
 from phys2real.task.protocol import StandardTrial, TrialProtocol
-from phys2real.task.settings import MAX_PUSHER_SPEED, TaskSettings
+from phys2real.task.settings import QUASI_STATIC_SPEED, SPEEDS, TaskSettings
 from phys2real.task.surroundings import Surroundings
 from phys2real.task.twin import TwinFit
 from phys2real.task.workspace import FARTHEST_REACH
@@ -35,6 +35,7 @@ _UNITS = {
     r"half_angle|bearing|yaw|yaw_noise": "radians",
     r"seconds|\w+_latency|tracking_lag": "seconds",
     r"rate": "hertz",
+    r"speed": "metres a second",
 }
 """For error messages: the unit of the keys that match each pattern."""
 _RANDOMISATION_LIMITS = {
@@ -131,18 +132,35 @@ def read_changes(path: Path) -> dict[str, Any]:
     return read_toml(path, EXAMPLE_TASK)
 
 
+class _Pace(Record):
+    """The keys of a task file that say how fast the pusher goes."""
+
+    speed: float | None = Field(None, ge=SPEEDS[0], le=SPEEDS[1])
+    rate: float | None = Field(None, gt=0)
+    max_step: Any = None
+
+    @model_validator(mode="after")
+    def _says_it_once(self) -> "_Pace":
+        if self.speed is not None and self.max_step is not None:
+            raise ValueError("speed and max_step both set the pusher's top speed; give one of them")
+        return self
+
+
 def changed(base: TaskFile, changes: dict[str, Any]) -> TaskFile:
     """Return `base` with these keys of the task file replaced. A section changes only in the keys that it gives.
 
-    Raising `rate` without giving `max_step` shortens the step, so that the pusher stays within its top speed.
+    The key `speed` is another way to give `max_step`. Raising `rate` without either keeps the pusher's top speed.
 
     Raises:
         pydantic.ValidationError: The result is not a valid task.
     """
     content = base.model_dump() | {"objects": base.protocol.objects}
-    rate = changes.get("rate")
-    if isinstance(rate, int | float) and rate > 0:
-        content["max_step"] = min(base.settings.max_step, MAX_PUSHER_SPEED / rate)
+    pace = _Pace.model_validate({key: changes[key] for key in _Pace.model_fields if key in changes})
+    changes = {key: value for key, value in changes.items() if key != "speed"}
+    if pace.speed is not None or base.settings.speed > QUASI_STATIC_SPEED * (1 + 1e-9):
+        content |= base.settings.at_pace(pace.speed, pace.rate)
+    elif pace.rate is not None:
+        content["max_step"] = min(base.settings.max_step, QUASI_STATIC_SPEED / pace.rate)
     pusher, kind = changes.get("pusher"), base.settings.pusher.kind
     if isinstance(pusher, dict) and str(pusher.get("kind", kind)).lower() != kind:
         content["pusher"] = {}  # another kind of pusher has its own default sizes

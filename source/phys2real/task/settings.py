@@ -28,8 +28,13 @@ from phys2real.task.scene import GoalYaw
 from phys2real.task.twin import TwinFit
 from phys2real.task.workspace import Workspace
 
-MAX_PUSHER_SPEED = 0.10
-"""The pusher's top speed [m/s]. Up to this speed, pushing is nearly quasi-static."""
+QUASI_STATIC_SPEED = 0.10
+"""Up to this speed an object's inertia hardly matters. It is the default, and policies are trained within it [m/s]."""
+SPEEDS = (0.05, 0.5)
+RATES = (2.5, 20.0)
+"""The ranges of the pusher's top speed [m/s] and of the control rate [Hz] that a user may choose for any run."""
+USUAL_STROKE = 0.025
+"""At another pace than it was trained at, a policy chooses its move anew after about this much travel [m]."""
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -169,8 +174,8 @@ class TaskSettings(Record):
 
     rate: float = Field(2.5, ge=0.5, le=20.0)
     """Control rate [Hz]."""
-    max_step: float = Field(0.04, ge=0.002, le=0.1)
-    """The greatest distance from the pusher to its next target [m]."""
+    max_step: float = Field(0.04, ge=0.002, le=SPEEDS[1] / RATES[0])
+    """The pusher's longest move in one control period [m]."""
     window: int = Field(24, ge=1, le=256)
     """The number of control steps of history that the adaptation ensemble sees."""
     frame: ActionFrame = "object"
@@ -205,15 +210,15 @@ class TaskSettings(Record):
 
     @model_validator(mode="after")
     def _is_feasible(self) -> "TaskSettings":
-        if self.max_step * self.rate > MAX_PUSHER_SPEED * (1 + 1e-9):
+        if self.speed > SPEEDS[1] * (1 + 1e-9):
             raise ValueError(
-                f"steps of {self.max_step:g} m at {self.rate:g} Hz exceed the pusher's {MAX_PUSHER_SPEED:g} m/s; "
-                f"lower the rate, or the step to {MAX_PUSHER_SPEED / self.rate:.3g} m"
+                f"steps of {self.max_step:g} m at {self.rate:g} Hz exceed the pusher's {SPEEDS[1]:g} m/s; "
+                f"lower the rate, or the step to {SPEEDS[1] / self.rate:.3g} m"
             )
-        if max(self.randomisation.pose_latency + self.randomisation.command_latency) > self.period:
-            raise ValueError(
-                "a latency may be at most one control period; lower the rate, or the latencies in [randomisation]"
-            )
+        if self.randomisation.command_latency[1] > self.period:
+            raise ValueError("randomisation.command_latency may be at most one control period; lower it, or the rate")
+        if self.randomisation.pose_latency[1] > (oldest := self.as_trained.period):
+            raise ValueError(f"randomisation.pose_latency may be at most {oldest:g}; give seconds")
         inner, outer, half_angle = self.workspace.bounds
         if inner >= outer:
             raise ValueError("workspace.inner must be less than workspace.outer")
@@ -236,17 +241,44 @@ class TaskSettings(Record):
         return 1 / self.rate
 
     @property
+    def speed(self) -> float:
+        """The pusher's top speed [m/s]."""
+        return self.max_step * self.rate
+
+    @property
+    def as_trained(self) -> Self:
+        """The task at the speed and the rate at which a policy is trained for it.
+
+        Training is quasi-static, and its poses are at most one period old. A quicker task is trained at the default
+        pace, and `control.pacing` runs the policy at the task's own.
+        """
+        if self.speed <= QUASI_STATIC_SPEED * (1 + 1e-9) and self.randomisation.pose_latency[1] <= self.period:
+            return self
+        return self.model_copy(update={name: type(self).model_fields[name].default for name in ("rate", "max_step")})
+
+    def at_pace(self, speed: float | None, rate: float | None) -> dict[str, float]:
+        """Return the values of `rate` and `max_step` for a top speed [m/s] and a control rate [Hz].
+
+        What is None stays as it is, except that the rate rises if its steps would be longer than the policy's.
+        """
+        speed = self.speed if speed is None else speed
+        if rate is None:
+            fits = speed * self.period <= self.as_trained.max_step * (1 + 1e-9)
+            rate = self.rate if fits else min(max(speed / USUAL_STROKE, self.rate), RATES[1])
+        return {"rate": rate, "max_step": speed / rate}
+
+    @property
     def stride(self) -> float:
         """The step size relative to 4 cm, at which the rewards and the discount factor were tuned."""
         return self.max_step / 0.04
 
     @property
     def reward_interval(self) -> float:
-        """The time that one step takes at the pusher's top speed [s]. Reward rates are multiplied by it.
+        """The time that one step takes at `QUASI_STATIC_SPEED` [s]. Reward rates are multiplied by it.
 
         By default it equals the period. A slower pusher therefore earns the same reward over the same distance.
         """
-        return self.max_step / MAX_PUSHER_SPEED
+        return self.max_step / QUASI_STATIC_SPEED
 
     @property
     def episode_steps(self) -> int:

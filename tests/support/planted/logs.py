@@ -29,7 +29,7 @@ from phys2real.sim.sensors import SensorModel
 from phys2real.sim.servo import ServoModel
 from phys2real.sim.world import Motion, World, WorldSetup
 from phys2real.task.sampling import Sampler
-from phys2real.task.settings import MAX_PUSHER_SPEED, TaskSettings
+from phys2real.task.settings import QUASI_STATIC_SPEED, TaskSettings
 from phys2real.task.state import Conditions
 from planted.catalogue import Plan
 from planted.clocks import rows_logged
@@ -71,7 +71,7 @@ def write_isaac_logs(plans: Sequence[Plan], folder: Path, seconds: float = SECON
         seconds: The length of a log. It ends earlier if its object topples or falls.
     """
     run = ConfiguredRun.open(plans[0].object)
-    settings = TaskSettings(rate=1 / TICK, max_step=MAX_PUSHER_SPEED * TICK)
+    settings = TaskSettings(rate=1 / TICK, max_step=QUASI_STATIC_SPEED * TICK)
     for _, group in itertools.groupby(sorted(plans, key=_period_jitter), _period_jitter):
         batch = list(group)
         conditions = _conditions(run, batch)
@@ -142,7 +142,7 @@ def _flawed_models(plans: Sequence[Plan], conditions: Conditions, period: float)
     servo = ServoModel(
         latency=planted("command_latency", conditions.command_latency),
         lag=planted("lag", conditions.tracking_lag),
-        max_step=period * planted("speed_limit", MAX_PUSHER_SPEED),
+        max_step=period * planted("speed_limit", QUASI_STATIC_SPEED),
         latency_jitter=planted("latency_spread"),
     )
     return sensor, servo

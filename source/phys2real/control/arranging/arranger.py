@@ -92,6 +92,8 @@ class Arranger:
         table: ArrayLike | None = None,
         push_anyway: bool = False,
         tolerance: Tolerance = TOLERANCE,
+        speed: float | None = None,
+        rate: float | None = None,
     ) -> "Arranger":
         """Open a run folder, or a shipped run by name, for several objects.
 
@@ -109,6 +111,8 @@ class Arranger:
             table: As in `Controller.load`.
             push_anyway: As in `Controller.load`.
             tolerance: How near to its goal pose each object must come [m, rad].
+            speed: As in `Controller.load`. It holds for the lifted pusher too.
+            rate: As in `Controller.load`.
         """
         if not isinstance(objects, Mapping) or not all(isinstance(name, str) for name in objects):
             raise InputError(f'objects must be a dict by name, such as {{"block": "tblock"}}, not {objects!r:.80}.')
@@ -117,6 +121,7 @@ class Arranger:
         if not isinstance(prior, Mapping | None):
             raise InputError(f"prior must be a dict from an object's name to its Belief, not {prior!r:.80}.")
         opened = (run if isinstance(run, ConfiguredRun) else ConfiguredRun.open(run)).with_task(task)
+        opened = opened.with_pace(speed, rate)
         runs = {}
         for name, given in objects.items():
             try:
@@ -209,7 +214,7 @@ class Arranger:
     def _read_pusher(self, given: Sequence[float] | Array) -> Array:
         x, y, z = finite_numbers(given, "pusher_xyz", "x", "y", "z")
         workspace = self._run.workspace
-        if not workspace.contains(x, y, tolerance=self._run.settings.max_step):
+        if not workspace.contains(x, y, tolerance=self._run.stroke):
             raise InputError(
                 f"The pusher at ({x:g}, {y:g}) is more than a step outside the workspace. "
                 f"First move it to {workspace.describe()}."
@@ -260,7 +265,8 @@ class Arranger:
         if move.may_touch and self._meets_neighbour(move, pusher[:2], np.array([x, y])):
             return self._release(move, pusher)
         change = np.array([x, y, self._run.tip_clearance]) - pusher
-        return pusher + limit_length(change, self._run.settings.max_step)
+        # At another pace than the trained one, the controller measures its step from its last target.
+        return pusher + (change if self._run.is_paced else limit_length(change, self._run.settings.max_step))
 
     def _meets_neighbour(self, move: Move, pusher: Array, target: Array) -> bool:
         """Whether the pusher would run into a neighbour, which a parting move's controller knows only in part."""

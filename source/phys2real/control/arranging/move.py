@@ -16,8 +16,8 @@ from phys2real.geometry.poses import Pose, Tolerance, length, wrap
 from phys2real.task.goals import Goal, is_goal_met
 
 _HEADWAY = 0.01
-_COASTING = 0.3
-"""An object goes on by about this share of its last step, because poses are late and the pusher lags."""
+_COASTING = 0.12
+"""An object goes on for about this long, because poses are late and the pusher lags [s]."""
 
 
 class Berth(NamedTuple):
@@ -93,7 +93,8 @@ class MoveProgress:
         change = np.zeros(3) if self._last is None else pose - self._last
         change[2] = wrap(change[2])
         self._last = pose
-        if move.is_reached(pose) and (move.purpose != "goal" or move.is_reached(pose + _COASTING * change)):
+        at_rest = pose + change * _COASTING / move.controller.period
+        if move.is_reached(pose) and (move.purpose != "goal" or move.is_reached(at_rest)):
             return True
         if move.controller.is_probing:
             return False

@@ -41,6 +41,7 @@ from phys2real.geometry.poses import Pose, Tolerance
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.goals import Goal, Region, is_goal_met, read_goal
 from phys2real.task.objects import ALLOWED_OVERLAP
+from phys2real.task.settings import QUASI_STATIC_SPEED
 from phys2real.task.surroundings import MAX_OBSTACLES, Layout, read_obstacles, read_table
 from phys2real.task.workspace import Workspace
 
@@ -340,7 +341,7 @@ class Sequencer:
         controller.reset(aim, layout)
 
         finish, tolerance = self._finish(table, step, now, goal)
-        speed = item.run.longest_step / controller.period
+        speed = min(item.run.longest_step / controller.period, QUASI_STATIC_SPEED)  # as in a tight place
         lap = item.shape.hull.length + 0.3
         way = item.route_length(item.shape.of_origin(route))
         patience = lap / speed * (1 if self._failures[name] == 0 else 2)

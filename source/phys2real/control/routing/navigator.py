@@ -32,6 +32,7 @@ from phys2real.geometry.poses import length, limit_length, to_base_frame
 from phys2real.objects.outline import narrowest
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame
+from phys2real.task.settings import QUASI_STATIC_SPEED
 from phys2real.task.surroundings import Layout
 
 LOOKAHEAD = 0.3
@@ -177,6 +178,10 @@ _LONGEST_LEAD = 0.5
 """The pusher is assumed to go on towards its last target by at most this share of a step."""
 _NEAR_EDGE = 0.03
 """The push guard stops the centre of mass at about this distance from the table's edge [m]."""
+_CAREFUL_WITHIN = 0.06
+"""This near to an obstacle or an edge, pushes are slow enough for the push guard's quasi-static model [m]."""
+_STOPPING_TIME = 0.45
+"""Farther away, the speed may be greater by the further distance over this time, which covers all delays [s]."""
 
 type Limit = Callable[[Array, Array], Array]
 """A function of the pushers (n, 2) and their targets (n, 2) that limits the targets to a step and the workspace."""
@@ -325,15 +330,18 @@ class Navigator:
         )
         is_held = np.array([refusal is not None for refusal in self.refusals])
         wanted = wanted.copy()
-        for row in np.flatnonzero(~is_held & (length(wanted - rods) > _HOLDING)).tolist():
-            if (way := detour(self._plans[row].clearance, centres[row], rods[row], max_step)) is not None:
+        starts = frame.last_target if self._run.is_paced else rods
+        for row in np.flatnonzero(~is_held & (length(wanted - starts) > _HOLDING)).tolist():
+            if (way := detour(self._plans[row].clearance, centres[row], starts[row], self._run.stroke)) is not None:
                 wanted[row] = way
 
         # The pusher trails its target, so it goes on some way towards the last one, whatever it is told now.
         leads = rods + limit_length(frame.last_target - rods, _LONGEST_LEAD * max_step)
+        if self._run.is_paced:
+            leads, wanted = starts, starts + limit_length(wanted - starts, self._careful_steps(centres, starts))
         targets = np.where(is_held[:, None], rods, self._off_obstacles(rods, leads, wanted, self.obstacles))
         may_push = (length(targets - rods) > _AT_REST) & (
-            length(centres[:, :2] - rods) < any_clearance.radius + 3 * max_step
+            length(centres[:, :2] - rods) < any_clearance.radius + 3 * self._run.stroke
         )
         noise, unseen_paths = self._recent.noise, self._recent.unseen_path
         for row in np.flatnonzero(may_push).tolist():
@@ -351,12 +359,21 @@ class Navigator:
             targets[row] = next(iter(others[self._guard.are_safe(context, others)]), rods[row])
         return targets
 
+    def _careful_steps(self, centres: Array, rods: Array) -> Array:
+        """The longest steps (n,), shorter where a centroid's pose (n, 3) or a pusher (n, 2) is near a hazard."""
+        gaps = [
+            min(plan.clearance.gap(centre), plan.clearance.distance(rod) - plan.clearance.pusher_radius)
+            for plan, centre, rod in zip(self._plans, centres, rods, strict=True)
+        ]
+        speeds = ((np.array(gaps) - _CAREFUL_WITHIN) / _STOPPING_TIME).clip(min=0.0) + QUASI_STATIC_SPEED
+        return np.minimum(speeds * self._run.settings.period, self._run.longest_step)
+
     def _hazards_near(
         self, row: int, clearance: ClearanceMap, pose: Array, beliefs: Beliefs
     ) -> list[tuple[Array, Array]]:
         """The `PushContext.hazards` that one push could bring the object at `pose` (3,) near to."""
         centre = clearance.of_centroid(pose)
-        reach = 4 * max(self._run.settings.max_step, 0.02)
+        reach = 4 * max(self._run.stroke, 0.02)
         hazards: list[tuple[Array, Array]] = []
         if clearance.obstacles and clearance.obstacle_gap(centre) < min(reach, 0.25):
             hazards.append((clearance.rim + clearance.centroid, clearance.obstacle_edges))
