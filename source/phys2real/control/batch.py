@@ -205,7 +205,9 @@ class BatchController:
         start, target = self._last_move
         move = target - start
         share = (dot(rod - start, move) / length(move) ** 2).clip(0.0, 1.0)
-        return length(rod - start - share[:, None] * move) > max(_OFF_COURSE, self._reach / (2 if self._pacer is None else 1))
+        return length(rod - start - share[:, None] * move) > max(
+            _OFF_COURSE, self._reach / (2 if self._pacer is None else 1)
+        )
 
     def _renew_navigator(self) -> None:
         run = self._run

@@ -19,7 +19,7 @@ from phys2real.geometry.poses import Pose, polar, to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.arm import reach_of, sweeps_of
 from phys2real.hardware.arm_control import TICK
-from phys2real.hardware.cell import OVERHEAD_CLEARANCE, Cell
+from phys2real.hardware.cell import CAREFUL_SPEED, OVERHEAD_CLEARANCE, Cell
 from phys2real.hardware.neighbours import Solid
 from phys2real.hardware.safety import KEEP_OUT_MARGIN, KeepOutZone, forbidden_zone, place_of
 from phys2real.objects.model import PushObject
@@ -239,9 +239,10 @@ def plan_leg(
         first: The pusher's first orientation.
         last: The pusher's last orientation.
         cell: Gives the limits. The leg is straight if its workspace has no ring.
-        speed_share: The share of the speed limit that may be used.
+        speed_share: The share of the speed limit that may be used, or of `CAREFUL_SPEED` if that is less. A faster
+            descent would overshoot into the table.
     """
-    speed, acceleration = speed_share * cell.limits.speed, cell.limits.acceleration
+    speed, acceleration = speed_share * min(cell.limits.speed, CAREFUL_SPEED), cell.limits.acceleration
     longest_arc = max(start.reach, end.reach) * (end.bearing - start.bearing)
     length = math.hypot(end.reach - start.reach, longest_arc, end.height - start.height)
     turn = (last * first.inv()).as_rotvec()

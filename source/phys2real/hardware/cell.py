@@ -65,11 +65,17 @@ class Payload(Record):
         return cls(mass=pusher.shape.mass, com=pusher.shape.com)
 
 
+CAREFUL_SPEED = 0.1
+"""The default speed limit, for which the margins and the time-outs of every check are sized [m/s]."""
+FASTEST = 0.25
+"""The greatest speed that a cell may allow [m/s]."""
+
+
 class Limits(Record):
     """The safety limits. Each has a ceiling, so that a wrong unit or a mistyped digit cannot switch a check off."""
 
     step: float = Field(0.1, gt=0, le=0.1)
-    speed: float = Field(0.1, ge=0.005, le=0.25)
+    speed: float = Field(CAREFUL_SPEED, ge=0.005, le=FASTEST)
     acceleration: float = Field(2.0, ge=0.5, le=5.0)
     force: float = Field(20.0, gt=0, le=80.0)
     scraping_force: float = Field(6.0, ge=1.0, le=80.0)
@@ -79,6 +85,11 @@ class Limits(Record):
     pose_jump: float = Field(0.02, gt=0, le=0.1)
     yaw_jump: float = Field(0.25, gt=0, le=1.0)
     policy_timeout: float = Field(0.15, ge=0.02, le=0.5)
+
+    @property
+    def is_fast(self) -> bool:
+        """Whether the pusher may go faster than `CAREFUL_SPEED`."""
+        return self.speed > CAREFUL_SPEED
 
 
 class Collision(Record):

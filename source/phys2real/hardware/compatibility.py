@@ -15,7 +15,7 @@ from pydantic import ValidationError
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Point
 from phys2real.hardware.arm import reach_of
-from phys2real.hardware.cell import Cell, Limits, overlap_of
+from phys2real.hardware.cell import FASTEST, Cell, Limits, overlap_of
 from phys2real.hardware.safety import require_room_for_links
 from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
@@ -28,22 +28,27 @@ RADIUS_TOLERANCE = 0.001
 """The cell's pusher may differ in radius from the run's by this much [m]."""
 REACH_TOLERANCE = 0.025
 """A stated `workspace.outer` that is at most this far beyond the arm's reach is narrowed, as the default is [m]."""
+LEAD_SECONDS = 0.1
+"""At another pace than the trained one, a target may be a step and this much more time ahead of the pusher [s]."""
 _log = logging.getLogger(__name__)
 
 
-def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings) -> Cell:
+def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings, is_paced: bool = False) -> Cell:
     """The cell, narrowed to the run's workspace and step. Raises `InputError` if the run cannot work in it.
 
     Args:
         cell: The cell as its file describes it.
         obj: The object to push.
         trained: The task that the run was trained on.
+        is_paced: Whether the run is used at another speed or rate. Its targets then lead the pusher by a little more.
     """
     workspace = require_compatible(cell, obj, trained)
     if cell.pusher.shape.is_fixed:
         cell = _with_trained_disc(cell, trained.pusher)
     _warn_of_narrowing(workspace, trained)
-    limits = cell.limits.model_copy(update={"step": trained.max_step})
+    limits = cell.limits.model_copy(
+        update={"step": min(trained.max_step + is_paced * LEAD_SECONDS * trained.speed, cell.limits.step)}
+    )
     return cell.model_copy(update={"workspace": workspace, "limits": limits})
 
 
@@ -116,13 +121,13 @@ def _require_radius(pusher: Pusher, trained: Pusher) -> None:
 
 def _require_limits(limits: Limits, obj: PushObject, trained: TaskSettings) -> None:
     _require(
-        limits.step >= trained.max_step,
-        f"its steps are {trained.max_step:g} m. Raise limits.step, or train with --max-step {limits.step:g}",
+        limits.speed >= trained.speed - 1e-9,
+        f"it moves at {trained.speed:g} m/s, and limits.speed is {limits.speed:g}. Give a lower --speed, or raise "
+        f"limits.speed in the cell file, to at most {FASTEST:g}",
     )
-    speed = trained.max_step * trained.rate
     _require(
-        limits.speed >= speed - 1e-9,
-        f"at {trained.rate:g} Hz it moves at {speed:g} m/s. Raise limits.speed, or train with a lower --rate",
+        limits.step >= trained.max_step - 1e-9,
+        f"its steps are {trained.max_step:g} m. Raise limits.step, or give a higher --rate",
     )
     sliding_force = GRAVITY * obj.mass * max(trained.randomisation.table_friction)
     _require(

@@ -89,6 +89,17 @@ class Tick:
         return shapely.Polygon(in_base_frame(self.solid.footprint, self.pose))
 
 
+def room_to_stop(tick: Tick) -> float:
+    """How far the object can move before it meets an obstacle or a neighbour, or reaches over the table's edge [m]."""
+    table = tick.scene.table
+    hazards = [*tick.scene.obstacles, *(each.footprint for each in tick.neighbours)]
+    if table is not None and not table.contains(tick.footprint):
+        return 0.0
+    return float(
+        shapely.distance(tick.footprint, hazards + ([] if table is None else [table.exterior])).min(initial=1.0)
+    )
+
+
 class Guard:
     """A check that raises `Stop` to end the trial. Override the methods that it needs. Each trial gets a new one."""
 

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import Pose
-from phys2real.hardware.cell import Cell, Limits
+from phys2real.hardware.cell import CAREFUL_SPEED, Cell, Limits
 from phys2real.hardware.safety import KeepOutZone, require_room_for_links
 from phys2real.perception.calibration.locator import Locator, MarkerPlacement
 from phys2real.perception.observations import Disturbance
@@ -58,8 +58,8 @@ class PoseMonitor:
 
     LONGEST_DELAY = 0.5
     """A pose is dropped if it was captured longer than this before it arrived [s]."""
-    FASTEST_TURN = 3.0
-    """No pushed object turns faster than this [rad/s]."""
+    FASTEST_TURN = 30.0
+    """No pushed object turns by more than this for each metre that the pusher moves [rad/m]."""
     TIPPING_TILTS = (math.radians(7), math.radians(120))
     """An object that is lost while tilted by an angle between these has tipped. More is a flipped marker pose."""
 
@@ -151,7 +151,7 @@ class PoseMonitor:
         distance, angle = _pose_change(pose, self.pose)
         elapsed = seen_at - self.seen_at
         max_distance = self._limits.pose_jump + 2 * self._limits.speed * elapsed
-        max_angle = self._limits.yaw_jump + self.FASTEST_TURN * elapsed
+        max_angle = self._limits.yaw_jump + self.FASTEST_TURN * max(self._limits.speed, CAREFUL_SPEED) * elapsed
         if distance <= max_distance and angle <= max_angle:
             return None
         return Stop(

@@ -19,7 +19,7 @@ from phys2real.core.errors import InputError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array, Point
 from phys2real.hardware.arm import sweeps_of
-from phys2real.hardware.cell import Cell, Limits
+from phys2real.hardware.cell import CAREFUL_SPEED, Cell, Limits
 from phys2real.objects.pusher import Pusher
 from phys2real.task.surroundings import HEIGHT_MARGIN, Layout, Obstacle, reaches_forearm
 from phys2real.task.workspace import Workspace
@@ -28,6 +28,20 @@ KEEP_OUT_MARGIN = 0.003
 """The pusher, and the wrist beside a tall obstacle, is commanded no nearer to an obstacle than this [m]."""
 MAX_LEAD = 0.006
 """Up to this much of the pusher's lag behind its set point is added to each step [m]."""
+SMOOTHING_SECONDS = 0.02
+"""In a cell that allows more than `CAREFUL_SPEED`, the acceleration builds up and dies away over this time [s]."""
+REACTION_SECONDS = 0.15
+"""The time from the capture of a pose until the arm acts on it [s]."""
+
+
+def stoppable_speed(room: float, limits: Limits) -> float:
+    """The speed [m/s] from which the arm needs only `room` [m] more to stop than it does from `CAREFUL_SPEED`.
+
+    From the speed v it needs v t + v² / 2a, with the reaction time t and the acceleration limit a.
+    """
+    acceleration = limits.acceleration
+    reaction = acceleration * REACTION_SECONDS
+    return math.sqrt((CAREFUL_SPEED + reaction) ** 2 + 2 * acceleration * max(room, 0.0)) - reaction
 
 
 class KeepOutZone:
@@ -41,6 +55,10 @@ class KeepOutZone:
     def forbids(self, point: Array, margin: float = 0.0) -> bool:
         """Whether a point (2,) of the base frame is in the zone, or within `margin` [m] of it."""
         return bool(shapely.dwithin(self._zone, shapely.Point(point), margin))
+
+    def distance(self, point: Array) -> float:
+        """How far a point (2,) of the base frame is from the zone [m]."""
+        return float(self._zone.distance(shapely.Point(point)))
 
     def nearest_allowed(self, point: Array) -> Array:
         """The nearest point (2,) outside the zone, which is `point` itself if that is allowed."""
@@ -87,7 +105,7 @@ class SetPoint:
     """The position that the arm is commanded to in the table's plane. It follows the policy's targets within limits.
 
     It never leaves the workspace, enters the keep-out zone or exceeds the speed limit. It keeps to the acceleration
-    limit too, except where the boundary of the workspace or of the zone stops it.
+    limit too, except where the boundary of the workspace or of the zone stops it, at no more than `CAREFUL_SPEED`.
 
     Args:
         start: (2,): the first position, in the base frame [m].
@@ -105,7 +123,10 @@ class SetPoint:
         self.position = _clamp(workspace, np.array(start, dtype=float))
         self.target = self.position
         self.velocity: Array = np.zeros(2)
+        self._acceleration = np.zeros(2)
         self._cruise_speed = 0.0
+        self.room = math.inf
+        """How much farther than from `CAREFUL_SPEED` the pushed object may go on if the arm must stop [m]."""
 
     def aim(self, target: Point, pusher_xy: Array, seconds: float) -> None:
         """Head for a target in a straight line. Raises `Stop` if the target is not finite.
@@ -136,9 +157,13 @@ class SetPoint:
             return
         limits = self._limits
         remaining = self.target - self.position
-        braking_speed = math.sqrt(2 * limits.acceleration * math.hypot(*remaining))
-        wanted_velocity = _limit_length(remaining / seconds, min(self._cruise_speed, braking_speed))
-        velocity = self.velocity + _limit_length(wanted_velocity - self.velocity, limits.acceleration * seconds)
+        smoothing = SMOOTHING_SECONDS if limits.is_fast else 0.0
+        delay = 2 * smoothing * limits.acceleration
+        braking_speed = math.sqrt(delay**2 + 2 * limits.acceleration * math.hypot(*remaining)) - delay
+        wanted_velocity = _limit_length(remaining / seconds, min(self._cruise_speed, braking_speed, self._top_speed()))
+        wanted = _limit_length((wanted_velocity - self.velocity) / max(smoothing, seconds), limits.acceleration)
+        self._acceleration += (wanted - self._acceleration) * seconds / max(smoothing / 2, seconds)
+        velocity = _limit_length(self.velocity + self._acceleration * seconds, limits.speed)
         position = _clamp(self._workspace, self.position + velocity * seconds)
         if self.keep_out is not None:
             position = _clamp(self._workspace, self.keep_out.nearest_allowed(position))
@@ -148,6 +173,14 @@ class SetPoint:
             position = self.position  # projecting a point out of the inner circle can lengthen its move
         self.velocity = (position - self.position) / seconds
         self.position = position
+
+    def _top_speed(self) -> float:
+        """The speed limit [m/s]. Above `CAREFUL_SPEED`, it falls in time for every boundary and for the `room`."""
+        if not self._limits.is_fast:
+            return self._limits.speed
+        to_edge = _region(self._workspace).exterior.distance(shapely.Point(self.position))
+        to_zone = math.inf if self.keep_out is None else self.keep_out.distance(self.position)
+        return stoppable_speed(min(self.room, to_edge, to_zone), self._limits)
 
 
 def _limit_length(vector: Array, limit: float) -> Array:

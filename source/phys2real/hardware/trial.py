@@ -19,7 +19,8 @@ from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import Leg, among, plan_approach, plan_back_off
 from phys2real.hardware.arm_control import CLOCK_TOLERANCE, TICK, ArmControl, TipCommand
 from phys2real.hardware.arm_server import ArmServer
-from phys2real.hardware.guards import Guard, OutlineDistance, Tick, trial_guards
+from phys2real.hardware.cell import CAREFUL_SPEED
+from phys2real.hardware.guards import Guard, OutlineDistance, Tick, room_to_stop, trial_guards
 from phys2real.hardware.messages import PolicyLink, RunTrial, TrialStatus
 from phys2real.hardware.monitors import SceneMonitor
 from phys2real.hardware.neighbours import Neighbour
@@ -204,6 +205,8 @@ class TrialRunner:
             for guard in self._guards:
                 guard.check_push(tick)
 
+            if cell.limits.is_fast:
+                set_point.room = 0.0 if self._is_overdue else room_to_stop(tick)
             set_point.advance(seconds)
             tip = np.append(set_point.position, table.height_at(set_point.position) + cell.clearance)
             self._control.send(tip, UPRIGHT, velocity=np.append(set_point.velocity, set_point.velocity @ table.slope))
@@ -212,6 +215,14 @@ class TrialRunner:
             is_step_due = now >= next_step_at - CLOCK_TOLERANCE and not must_wait
             if self._send_status("waiting" if must_wait else "pushing", pose, wants_target=is_step_due):
                 next_step_at = max(next_step_at + request.period, now + request.period / 2)
+
+    @property
+    def _is_overdue(self) -> bool:
+        """Whether the tracker or the policy has been silent for as far at top speed as its time-out allows slowly."""
+        now, limits = self._server.state.time, self._server.cell.limits
+        share = CAREFUL_SPEED / limits.speed
+        is_unanswered = self._link.question is not None and now - self._link.asked_at > share * limits.policy_timeout
+        return is_unanswered or now - self._monitor.arrived_at > share * limits.pose_timeout
 
     def _read_sensors(self) -> tuple[float, Pose]:
         """Wait one tick, and check the arm, the scene and the tracker. Return the tick's length [s] and the pose."""

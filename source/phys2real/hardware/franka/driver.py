@@ -18,8 +18,10 @@ from scipy.spatial.transform import Rotation
 from phys2real.core.errors import InputError, Phys2RealError
 from phys2real.core.stops import Stop
 from phys2real.geometry.arrays import Array
+from phys2real.geometry.poses import limit_length
 from phys2real.geometry.transforms import nearest_rigid, transform
 from phys2real.hardware.arm import ArmState
+from phys2real.hardware.arm_control import TICK
 from phys2real.hardware.cell import PAYLOAD_TOLERANCE, Cell
 from phys2real.hardware.realtime import on_control_core, without_realtime_priority
 from phys2real.objects.fr3 import BLIND_SINGULAR_VALUE, pushing_posture, smallest_singular_value
@@ -157,6 +159,8 @@ class FrankaDriver:
         self._controller: franky.CartesianImpedanceTrackingMotion | None = None
         self._is_relaxing = False
         self._has_estimated_force = False
+        self._velocity: Array = np.zeros(3)
+        """The last command's velocity (3,) [m/s]."""
         with _stopping_on_failure():
             state = self._robot.state
         self._own_end_effector = state.NE_T_EE.matrix
@@ -241,6 +245,7 @@ class FrankaDriver:
         cores = on_control_core() if self._use_control_core else nullcontext()
         with cores, _stopping_on_failure():
             present = self._robot.state.O_T_EE.matrix
+            self._velocity = np.zeros(3)
             self.command(present[:3, 3], Rotation.from_matrix(present[:3, :3]), np.zeros(3))
             self._robot.move(self._controller, asynchronous=True)
 
@@ -254,7 +259,13 @@ class FrankaDriver:
         """
         assert self._controller is not None
         pose = franky.Affine(tip, rotation.as_quat())
-        self._controller.set_reference(franky.CartesianReference(target=pose, target_twist=franky.Twist(velocity)))
+        reference = {"target": pose, "target_twist": franky.Twist(velocity)}
+        limits = self._cell.limits
+        if limits.is_fast:  # the arm's inertia would take the tip a centimetre off its path, and down onto the table
+            acceleration = limit_length((velocity - self._velocity) / TICK, limits.acceleration)
+            reference["target_acceleration"] = franky.TwistAcceleration(acceleration)
+        self._velocity = velocity
+        self._controller.set_reference(franky.CartesianReference(**reference))
 
     def relax(self) -> None:
         """Begin to fade the controller into damping, unless that has begun. Control ends once the arm is at rest."""
