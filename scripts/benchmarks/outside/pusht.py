@@ -3,19 +3,15 @@
 The controller is given the state, the T's outline, the pusher's radius and the table, and no centre of mass.
 """
 
-import json
 import math
-import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tyro
 
-from benchmarks.side_environment import GYM_PUSHT, install
+from benchmarks.side_environment import GYM_PUSHT, Ask, install, serving
 from benchmarks.tables_of_results import Rows, markdown, rate
 from phys2real import Controller
 from phys2real.core.terminal import Progress
@@ -33,8 +29,6 @@ DAMPING = 20.0
 SUBSTEP = 0.01
 SUBSTEPS = 10
 """Its pusher follows an action on a damped spring, for this many substeps."""
-
-type Ask = Callable[[object], dict[str, Any]]
 
 
 class Pusher:
@@ -71,20 +65,6 @@ def load_controller(run: str, method: str) -> Controller:
         )
 
 
-@contextmanager
-def gym_pusht() -> Iterator[Ask]:
-    """Yield a function that sends `pusht_server` a request, and returns its reply. This installs it into .tools."""
-    command = [install("gym-pusht", *GYM_PUSHT), Path(__file__).with_name("pusht_server.py")]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
-
-        def ask(request: object) -> dict[str, Any]:
-            assert server.stdin is not None and server.stdout is not None
-            print(json.dumps(request), file=server.stdin, flush=True)
-            return json.loads(server.stdout.readline())
-
-        yield ask
-
-
 def play(ask: Ask, controller: Controller, seed: int) -> dict[str, Any]:
     """One episode. Returns the server's last reply."""
     to_metres = np.array([METRES_PER_PIXEL, METRES_PER_PIXEL, 1.0])
@@ -102,7 +82,8 @@ def score(run: str, method: str, seeds: range) -> Rows:
     """Play one episode for each seed. The first call installs gym-pusht into .tools."""
     controller = load_controller(run, method)
     endings = []
-    with gym_pusht() as ask, Progress() as progress:
+    server = Path(__file__).with_name("pusht_server.py")
+    with serving(install("gym-pusht", *GYM_PUSHT), server) as ask, Progress() as progress:
         for seed in seeds:
             endings.append(play(ask, controller, seed))
             progress.show("gym-pusht", len(endings), len(seeds))
