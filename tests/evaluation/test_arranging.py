@@ -136,6 +136,19 @@ def test_each_mishap_is_named_with_its_object(led, waypoints, surroundings, expe
     assert episode.t[-1] < 20  # it ends at once, and not at its time limit
 
 
+def test_an_object_that_leans_over_the_pushers_axis_has_not_been_struck(led):
+    class Leaning(MujocoWorld):
+        def step(self, path):
+            motion = super().step(path)
+            if motion.contacts.pusher.any():
+                motion.pose[:, :, 0, 1] -= 0.015
+            return motion
+
+    waypoints = [(0.5, 0.04, TIP_CLEARANCE), (0.5, 0.07, TIP_CLEARANCE)]
+    ((outcome, _),) = led(squares({"a": STARTS["a"]}), waypoints, engine=lambda setup: nullcontext(Leaning(setup)))
+    assert outcome.cause is None
+
+
 def test_an_object_that_walks_by_itself_has_not_been_bumped(led):
     class Trembling(MujocoWorld):
         walked = 0.0

@@ -41,6 +41,8 @@ MOST_AT_ONCE = 128
 BUMP = (0.005, 0.05)
 """An object that is not being pushed has been bumped once it has been touched, and has moved or turned by more than
 this [m, rad]."""
+_HELD_UP = 0.00025
+"""A tip that is this far above its pushing height may be resting on something [m]."""
 
 
 class ArrangedTrial(NamedTuple):
@@ -278,8 +280,10 @@ class _Trial:
             found.append((TOUCHED, shapely.intersects(solid, swept).any(axis=1)))
             found.append((TOUCHED, np.full(len(objects), self._arm_meets_obstacle(path))))
         if truth.contacts is not None:
+            # The outline of an object that leans may cover the pusher's axis too, but it does not hold the tip up.
             is_under_tip = [
                 is_touched
+                and path[-1, 2] > TIP_CLEARANCE + _HELD_UP
                 and shapely.contains_xy(shapely.Polygon(obj.outline), *to_object_frame(path[-1, :2], own[-1]))
                 for obj, own, is_touched in zip(objects, poses, truth.contacts.pusher[row], strict=True)
             ]
