@@ -71,7 +71,7 @@ class BatchController:
         """It is None unless an obstacle is within reach, or the table has an edge."""
         self._goal: Array | None = None
         self._max_step = run.longest_step
-        self._reach = greatest_lead(run)
+        self._reach = greatest_lead(run, run.longest_step)
         self._pacer: Pacer | None = None
         self._has_polygon = bool(run.workspace.polygon)
         with self._guarded("start"):

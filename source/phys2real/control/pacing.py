@@ -49,9 +49,9 @@ _USUAL_FRICTION = 0.4
 """The prediction's support radius in radii of gyration, and its coefficient of friction at the pusher."""
 
 
-def greatest_lead(run: ConfiguredRun) -> float:
-    """How far a target may be from the pusher [m]. It bounds the force with which a blocked arm pushes."""
-    return run.longest_step * (1 + run.is_paced * _LEAD_SECONDS * run.settings.rate)
+def greatest_lead(run: ConfiguredRun, step: float) -> float:
+    """How far a target may be from a pusher that takes steps of this length [m]. It bounds a blocked arm's force."""
+    return step * (1 + run.is_paced * _LEAD_SECONDS * run.settings.rate)
 
 
 class Pacer:
@@ -95,7 +95,10 @@ class Pacer:
         """Record the moves from `set_points` to `targets` (n, 2), and return the targets, within `greatest_lead`."""
         lead, move = set_points - self._pushers[-1], targets - set_points
         ahead = dot(lead, move) / length(move)
-        room = np.sqrt((ahead**2 + greatest_lead(self.run) ** 2 - dot(lead, lead)).clip(min=0.0)) - ahead
+        room = (
+            np.sqrt((ahead**2 + greatest_lead(self.run, self.run.longest_step) ** 2 - dot(lead, lead)).clip(min=0.0))
+            - ahead
+        )
         move = limit_length(move, room.clip(min=0.0))
         self._travels = np.vstack([length(move), self._travels[:-1]])
         return set_points + move

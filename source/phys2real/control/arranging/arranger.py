@@ -22,6 +22,7 @@ from phys2real.control.arranging.sequencer import Sequencer
 from phys2real.control.arranging.tabletop import Poses, StuckError
 from phys2real.control.arranging.transit import Airspace
 from phys2real.control.controller import configure_run
+from phys2real.control.pacing import greatest_lead
 from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.belief import Belief, finite_numbers
 from phys2real.core.episode import MAX_OBJECTS
@@ -34,6 +35,7 @@ from phys2real.objects.model import flat_object
 from phys2real.runs.compatibility import departures
 from phys2real.runs.run import ConfiguredRun, GivenObject
 from phys2real.task.scene import GoalYaw
+from phys2real.task.settings import QUASI_STATIC_SPEED
 from phys2real.task.surroundings import USUAL_HEIGHT, Obstacle
 
 _log = logging.getLogger(__name__)
@@ -47,6 +49,8 @@ _GRAZE = 0.002
 _SURE_AFTER = 10
 """This many readings settle whether an object is at its goal, however near to the limit it lies."""
 _HIGHEST = 1.5
+_SLOW_DESCENT = 0.03
+"""Below this height the tip sinks no faster than by default, so that it does not overshoot into the table [m]."""
 
 
 class Arranger:
@@ -194,8 +198,21 @@ class Arranger:
         if not isinstance(between, Mapping | None):
             raise InputError(f"between must be a dict from an object's name to its rows, not {between!r:.80}.")
         self._observe(poses)
-        x, y, z = self._target(poses, pusher, between or {}).tolist()
+        target = self._target(poses, pusher, between or {})
+        if self._run.is_paced and self._push is None:
+            target = self._paced_flight(pusher, target)
+        self._last_target = target
+        x, y, z = target.tolist()
         return x, y, z
+
+    def _paced_flight(self, pusher: Array, wanted: Array) -> Array:
+        """The target (3,) that is one step from the last one, which the pusher trails. It comes down slowly."""
+        run, step = self._run, self._run.settings.max_step
+        last = pusher if self._last_target is None else self._last_target
+        start = last if math.dist(last, pusher) <= greatest_lead(run, step) * (1 + 1e-6) else pusher
+        if wanted[2] < min(start[2], _SLOW_DESCENT):
+            step = min(step, QUASI_STATIC_SPEED * self.period)
+        return start + (wanted - start) * min(step / (math.dist(wanted, start) + 1e-12), 1.0)
 
     def _start_over(self) -> None:
         self.move: Move | None = None
@@ -207,6 +224,7 @@ class Arranger:
         self._released: str | None = None
         """The object that the pusher has been told to leave since the last step."""
         self._rest: Array | None = None
+        self._last_target: Array | None = None
         self._has_moved = False
         self._was_interrupted = False
         """Whether the last move was ended because another object shifted."""
