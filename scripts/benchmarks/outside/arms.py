@@ -1,10 +1,10 @@
 """Scoring the controller on a benchmark whose actions are offsets of an arm's tip.
 
-The adapter is set by measuring how the arm follows random offsets, high above the object. It fits the linear model
+The adapter is set by measuring how the arm follows random offsets, high above the goal. It fits the linear model
 
-    move[t] = a₁ move[t - 1] + a₂ move[t - 2] + b₀ offset[t] + b₁ offset[t - 1] + drift
+    move[t] = B₀ offset[t] + Σ (Aₖ move[t - k] + Bₖ offset[t - k]) + drift,    for k from 1 to `LAGS`,
 
-to each axis, and from then on solves it for the offset that makes the wanted move.
+and from then on solves it for the offset that makes the wanted move.
 """
 
 import logging
@@ -27,16 +27,18 @@ from phys2real.core.terminal import Progress
 from phys2real.geometry.arrays import Array
 
 CALIBRATION_SEEDS = range(10**6, 10**6 + 4)
-CALIBRATION_HEIGHT = 0.12
+CALIBRATION_HEIGHT = 0.08
 """The arm's response is measured this far above its start [m]."""
-_RISING_STEPS = 15
+LAGS = 2
+_RISING_STEPS = 6
+_SETTLING_STEPS = 18
 
 
 class Follower:
     """Turns targets for the tip into the offsets that take it there in one step, for one episode.
 
     Args:
-        response: (3, 5): for each axis, the model's a₁, a₂, b₀, b₁ and drift.
+        response: (4 + 6 `LAGS`, 3): the model's coefficients, for the present offset and then for `_history`.
         longest: The greatest offset along an axis that the benchmark accepts [m].
     """
 
@@ -44,38 +46,41 @@ class Follower:
         self._response = response
         self._longest = longest
         self._tips: list[Array] = []
-        self._offset = np.zeros(3)
+        self._offsets = [np.zeros(3)] * LAGS
 
     def offset(self, tip: Array, target: Array) -> Array:
         """The next action (3,), given where the tip (3,) is and where it should be after it [m]."""
-        self._tips = [*(self._tips or [tip] * 3)[-2:], tip]
-        earlier, last = np.diff(self._tips, axis=0)
-        a1, a2, b0, b1, drift = self._response.T
-        offset = (target - tip - a1 * last - a2 * earlier - b1 * self._offset - drift) / b0
-        offset[:2] /= max(np.abs(offset[:2]).max() / self._longest, 1.0)
-        self._offset = offset.clip(-self._longest, self._longest)
-        return self._offset
+        self._tips = [*(self._tips or [tip] * LAGS), tip]
+        coasting = _history(self._tips, self._offsets) @ self._response[3:]
+        offset = np.linalg.solve(self._response[:3].T, target - tip - coasting)
+        self._offsets.append(offset / max(np.abs(offset).max() / self._longest, 1.0))
+        return self._offsets[-1]
+
+
+def _history(tips: list[Array], offsets: list[Array]) -> Array:
+    """The model's inputs from the past: the tip's latest moves, the offsets that caused them, and a one."""
+    return np.concatenate([*np.diff(tips[-LAGS - 1 :], axis=0), *offsets[-LAGS:], [1.0]])
 
 
 def measure_response(ask: Ask, longest: float) -> Array:
-    """Fit the `Follower`'s model (3, 5) to random offsets, which are a share of the `longest` [m]."""
+    """Fit the `Follower`'s model to random offsets, which are a share of the `longest` [m]."""
     random = np.random.default_rng(0)
     inputs, outputs = [], []
     for seed in CALIBRATION_SEEDS:
         reply = ask(seed)
-        centre = np.add(reply["tip"], (0.0, 0.0, CALIBRATION_HEIGHT))
-        tips, offsets = [reply["tip"]], []
+        tips, offsets = [np.array(reply["tip"])], []
         while not reply["ended"]:
-            shake = random.uniform(-0.3, 0.3, 3) * longest * (len(offsets) >= _RISING_STEPS)
-            offsets.append((0.5 * (centre - tips[-1]) + shake).clip(-longest, longest))
-            reply = ask(offsets[-1].tolist())
-            tips.append(reply["tip"])
-        moves = np.diff(tips, axis=0)
-        for t in range(_RISING_STEPS, len(moves)):
-            inputs.append([moves[t - 1], moves[t - 2], offsets[t], offsets[t - 1], np.ones(3)])
-            outputs.append(moves[t])
-    by_axis = zip(np.moveaxis(inputs, -1, 0), np.transpose(outputs), strict=True)
-    return np.array([np.linalg.lstsq(known, moved)[0] for known, moved in by_axis])
+            x, y = (tips[0] if len(offsets) < _RISING_STEPS else reply["goal"])[:2]
+            is_settled = len(offsets) >= _SETTLING_STEPS
+            shake = random.uniform(-0.3, 0.3, 3) * longest * is_settled
+            offset = (0.7 * ((x, y, tips[0][2] + CALIBRATION_HEIGHT) - tips[-1]) + shake).clip(-longest, longest)
+            reply = ask(offset.tolist())
+            if is_settled:
+                inputs.append(np.concatenate([offset, _history(tips, offsets)]))
+                outputs.append(reply["tip"] - tips[-1])
+            tips.append(np.array(reply["tip"]))
+            offsets.append(offset)
+    return np.linalg.lstsq(np.array(inputs), np.array(outputs))[0]
 
 
 class ArmBenchmark(NamedTuple):

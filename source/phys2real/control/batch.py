@@ -40,7 +40,7 @@ from phys2real.geometry.poses import dot, length
 from phys2real.geometry.workspaces import kept_in_polygon, limited_target
 from phys2real.runs.run import ConfiguredRun
 from phys2real.sim.sensors import Trail
-from phys2real.task.scene import FREE, ROUND, Frame, Scene
+from phys2real.task.scene import FREE, ROUND, Frame, Scene, nearest_goal
 from phys2real.task.surroundings import Layout
 
 _FARTHEST = 1e3
@@ -170,7 +170,9 @@ class BatchController:
             return self._numbers(self._policy.act(shown, beliefs), "a target", len(frame.pusher))
 
         if self._pacer is not None and isinstance(self._policy, AcceptsPrediction) and self._policy.accepts_prediction:
-            return self._pacer.aim(act, frame, self.beliefs)
+            scene = self._policy_scene
+            goal = nearest_goal(self._policy_goal, frame.object_pose, scene.equal_yaws, scene.centroid)
+            return self._pacer.aim(act, frame, self.beliefs, goal)
         return act(frame, self.beliefs)
 
     def _safe(self, frame: Frame, wanted: Array, was_moved: np.ndarray) -> Array:

@@ -20,10 +20,11 @@ from phys2real.core.processes import start_warp_quietly
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.offsets import with_offset, without_offset
 from phys2real.geometry.outlines import signed_distance
-from phys2real.geometry.poses import dot, length, limit_length, rotate, to_object_frame, wrap
+from phys2real.geometry.poses import dot, length, limit_length, pose_error, rotate, to_object_frame, wrap
 from phys2real.objects.feet import ELLIPSOID, Mechanics
 from phys2real.runs.run import ConfiguredRun
 from phys2real.task.scene import Frame
+from phys2real.task.settings import QUASI_STATIC_SPEED
 
 OLDEST_POSE = 0.2
 """A tracked pose is taken to be at most this old [s], unless the task's `pose_latency` is more."""
@@ -33,6 +34,8 @@ _LEAD_SECONDS = 0.1
 """A target is at most one step, and this much more time at top speed, ahead of the pusher [s]."""
 _COMMITTED = 0.5
 """The pusher covers about this share of the way to its set point, whatever it is told now."""
+_SETTLING_SECONDS = 0.08
+"""A push may be faster than `QUASI_STATIC_SPEED` by the pose error over this time [s]."""
 _SAMPLES = 5
 """The number of points on the pusher's past path."""
 _LATENCIES = 21
@@ -71,6 +74,7 @@ class Pacer:
         self._travels = np.zeros((len(self._lag_shares), num_envs))
         """How far each set point moved in each of the latest steps, the newest first."""
         self._aim = np.zeros((num_envs, 2))
+        self._longest_steps = np.zeros(num_envs)
         self._steps_to_decision = 0
 
     def set_points(self, pusher: Array, last_target: Array, was_moved: np.ndarray) -> Array:
@@ -107,13 +111,14 @@ class Pacer:
         """Have the next `aim` ask the policy, as when its goal has changed."""
         self._steps_to_decision = 0
 
-    def aim(self, act: Callable[[Frame, Beliefs], Array], frame: Frame, beliefs: Beliefs) -> Array:
+    def aim(self, act: Callable[[Frame, Beliefs], Array], frame: Frame, beliefs: Beliefs, goal: Array) -> Array:
         """Return the points (n, 2) to head for. The policy is asked once in `ConfiguredRun.steps_per_decision`.
 
         Args:
             act: The policy.
             frame: This step's measurements, with the set points as the last targets.
             beliefs: The beliefs about the centre of mass.
+            goal: The poses (n, 3) that the policy aims for, near which the pusher slows down.
         """
         if self._steps_to_decision <= 0:
             correction = self.run.settings.twin.correction
@@ -121,9 +126,18 @@ class Pacer:
             pose = self._predict(without_offset(frame.object_pose, correction), pusher, beliefs.mean)
             ahead = Frame(with_offset(pose, correction), pusher, pusher.copy())
             self._aim = act(ahead, beliefs)
+            self._longest_steps = self._steps_near_goal(pose, frame.last_target, goal)
             self._steps_to_decision = self.run.steps_per_decision
         self._steps_to_decision -= 1
-        return self._aim.copy()
+        return frame.last_target + limit_length(self._aim - frame.last_target, self._longest_steps)
+
+    def _steps_near_goal(self, pose: Array, set_points: Array, goal: Array) -> Array:
+        """The longest steps (n,) with which the last pushes are quasi-static, so that nothing slides past its goal."""
+        obj, settings = self.run.obj, self.run.settings
+        distance, angle = pose_error(pose, goal)
+        speed = QUASI_STATIC_SPEED + (distance + obj.gyration_radius * angle) / _SETTLING_SECONDS
+        to_outline = signed_distance(np.array(obj.outline), to_object_frame(set_points, pose)).distance
+        return speed * settings.period + (to_outline - settings.pusher.radius).clip(min=0.0)
 
     def _pusher_at(self, ages: Array) -> Array:
         """Where the pushers were (n, k, 2) at these ages (n or 1, k) [s]. They go straight between two steps."""
