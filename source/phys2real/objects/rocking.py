@@ -1,4 +1,4 @@
-"""How fast a tall object may be pushed, so that a sudden start or stop does not rock it over.
+"""How fast an object may be pushed, so that a sudden start or stop does not rock it over.
 
 A pusher starts an object's base abruptly, and the table's friction stops it abruptly. Either pivots the object on an
 edge of its support. Angular momentum about that edge is conserved, so a change of speed v leaves the kinetic energy
@@ -32,20 +32,23 @@ LEAST_SPEED = 0.03
 """An object that needs a lower speed than this is refused, and no object is pushed more slowly [m/s]."""
 
 
-def steady_speed(obj: PushObject, pusher: Pusher) -> float:
-    """The greatest speed [m/s] at which to push the object. It is infinite unless the object is taller than wide.
+def toppling_speed(obj: PushObject) -> float:
+    """The least sudden change of speed [m/s] that topples the object.
 
     It holds for every CoM in the object's `com_region`, at the height of its centroid.
     """
+    height = obj.centroid[2]
+    margin = shapely.Polygon(obj.support).convex_hull.exterior.distance(shapely.Polygon(obj.com_region))
+    inertia = min(obj.unit_inertia[0][0], obj.unit_inertia[1][1]) + height**2 + margin**2
+    return math.sqrt(2 * GRAVITY * (math.hypot(height, margin) - height) * inertia) / height
+
+
+def steady_speed(obj: PushObject, pusher: Pusher) -> float:
+    """The greatest speed [m/s] at which to push an object that is taller than wide. For any other it is infinite."""
     slenderness = obj.height / narrowest(obj.footprint).metres
     if slenderness <= 1:
         return math.inf
-    height = obj.centroid[2]
     base = shapely.Polygon(obj.support).convex_hull
-    margin = base.exterior.distance(shapely.Polygon(obj.com_region))
-    inertia = min(obj.unit_inertia[0][0], obj.unit_inertia[1][1]) + height**2 + margin**2
-    rise = math.hypot(height, margin) - height
     is_steadied = slenderness <= STOUT and not pusher.shape.has_foot
     can_roll = not is_steadied and 4 * math.pi * base.area >= ROLLING_ROUNDNESS * base.length**2
-    share = ROLLING_SHARE if can_roll else SAFE_SHARE
-    return share * math.sqrt(2 * GRAVITY * rise * inertia) / height
+    return (ROLLING_SHARE if can_roll else SAFE_SHARE) * toppling_speed(obj)

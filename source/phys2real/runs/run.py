@@ -49,13 +49,13 @@ from phys2real.objects.model import (
     same_outline,
 )
 from phys2real.objects.pusher import TIP_CLEARANCE
-from phys2real.objects.rocking import LEAST_SPEED, steady_speed
+from phys2real.objects.rocking import LEAST_SPEED, steady_speed, toppling_speed
 from phys2real.objects.shapes import ANY, GeneratedShapes, ObjectSource
 from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.task.file import TaskFile, read_task
 from phys2real.task.protocol import TrialProtocol
 from phys2real.task.scene import GoalYaw, Scene
-from phys2real.task.settings import RATES, SPEEDS, USUAL_STROKE, TaskSettings, Variety
+from phys2real.task.settings import QUASI_STATIC_SPEED, RATES, SPEEDS, USUAL_STROKE, TaskSettings, Variety
 from phys2real.task.surroundings import Surroundings
 from phys2real.task.twin import Focus, TwinFit
 from phys2real.task.workspace import Workspace
@@ -270,8 +270,15 @@ class ConfiguredRun:
 
     @cached_property
     def longest_step(self) -> float:
-        """The task's `max_step` [m], or less for a tall object that a push at that speed could rock over."""
-        speed = math.inf if self.has_bare_outline else max(steady_speed(self.obj, self.settings.pusher), LEAST_SPEED)
+        """The task's `max_step` [m], or less for an object that a push at that speed could rock or roll over.
+
+        Up to `QUASI_STATIC_SPEED`, the stability check vouches for one that is not tall. In MuJoCo, rounded bars then
+        roll from 2.5 times their `toppling_speed` up.
+        """
+        if self.has_bare_outline:
+            return self.settings.max_step
+        if_tall = max(steady_speed(self.obj, self.settings.pusher), LEAST_SPEED)
+        speed = min(if_tall, max(toppling_speed(self.obj), QUASI_STATIC_SPEED))
         return min(self.settings.max_step, speed * self.settings.period)
 
     @property
