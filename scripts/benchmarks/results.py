@@ -42,6 +42,7 @@ TABLES = {
     "tidy-by-depth": ResultsTable("tidy.real_client:tidying_by_depth_table", ("household",), is_slow=True),
     "tidy-isaaclab": ResultsTable("tidy.isaaclab:isaac_lab_table", ("household",), is_slow=True),
     "outside": ResultsTable("outside.table:arms_table"),
+    "pace": ResultsTable("pace:pace_table", ("household",)),
     "suite": ResultsTable("methods:suite_table"),
     "unseen": ResultsTable("any_object.held_out:unseen_table", ("household",)),
     "obstacles": ResultsTable("obstacles:obstacles_table", ("household",)),

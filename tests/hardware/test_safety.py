@@ -13,9 +13,10 @@ from phys2real.core.stops import Stop
 from phys2real.geometry.poses import to_base_frame
 from phys2real.geometry.transforms import UPRIGHT
 from phys2real.hardware.approach import LANDING_GAP, plan_approach
-from phys2real.hardware.safety import SetPoint
+from phys2real.hardware.safety import REACTION_SECONDS, KeepOutZone, SetPoint, stoppable_speed
 from phys2real.objects.fr3 import JOINTS, link_poses, pushing_posture
 from phys2real.perception.observations import TablePlane
+from phys2real.task.surroundings import Obstacle
 
 shares = st.floats(0, 1)
 anything = st.floats() | st.floats(-1, 1)
@@ -134,3 +135,36 @@ def test_no_target_takes_the_command_out_of_a_polygon_that_is_not_convex(cell):
     assert shapely.contains_xy(allowed, path).all() and all(cell.workspace.contains(*point, 1e-9) for point in path)
     assert np.hypot(*np.diff(path, axis=0).T).max() <= 0.02 * cell.limits.speed + 1e-9
     assert (shapely.distance(allowed.exterior, shapely.points(path)) < 1e-6).mean() > 0.05
+
+
+def test_a_fast_command_accelerates_smoothly_and_meets_a_keep_out_zone_slowly(cell):
+    limits = cell.limits.model_copy(update={"speed": 0.25})
+    wall = Obstacle(polygon=[(0.4, 0.2), (0.6, 0.2), (0.6, 0.3), (0.4, 0.3)], height=0.04)
+    set_point = SetPoint((0.5, -0.2), cell.workspace, limits, KeepOutZone([wall], cell.pusher))
+    speeds = []
+    for tick in range(500):
+        if tick % 20 == 0:
+            set_point.aim((0.5, set_point.position[1] + 0.04), set_point.position, 0.1)
+        set_point.advance(0.005)
+        speeds.append(set_point.velocity[1])
+    moving = np.array(speeds[: np.flatnonzero(np.array(speeds) > 1e-6)[-1] - 1])
+    accelerations = np.diff(moving, prepend=0.0) / 0.005
+    assert moving.max() == pytest.approx(0.25) and moving[-1] < 0.12
+    assert np.abs(accelerations).max() <= limits.acceleration + 1e-9
+    assert np.abs(np.diff(accelerations, prepend=0.0)).max() <= limits.acceleration / 2 + 1e-9
+
+
+@given(st.floats(0, 0.1))
+def test_the_speed_that_some_room_allows_stops_within_that_room(cell, room):
+    def stopping_distance(speed):
+        return REACTION_SECONDS * speed + speed**2 / (2 * cell.limits.acceleration)
+
+    assert stopping_distance(stoppable_speed(room, cell.limits)) - stopping_distance(0.1) == pytest.approx(
+        room, abs=1e-9
+    )
+
+
+def test_the_approach_is_no_faster_in_a_fast_cell(cell, tblock):
+    fast = cell.model_copy(update={"limits": cell.limits.model_copy(update={"speed": 0.25})})
+    start = TablePlane(0.0), tblock, (0.5, 0.2, 0.0), np.array([0.4, -0.2, 0.2]), UPRIGHT
+    assert [leg.seconds for leg in plan_approach(fast, *start)] == [leg.seconds for leg in plan_approach(cell, *start)]

@@ -142,7 +142,7 @@ def test_goals_of_the_default_task_stay_accepted_in_a_cells_workspace():
     [
         ("rate = ", "as TOML"),
         ("raet = 2", "raet"),
-        ("rate = 5\nmax_step = 0.04", "exceed the pusher's"),
+        ("rate = 20\nmax_step = 0.04", "exceed the pusher's"),
         ("rate = nan", "rate"),
         ("format_version = 2", "newer release"),
         ("pusher = 0.005", "pusher"),

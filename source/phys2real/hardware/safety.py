@@ -28,7 +28,7 @@ KEEP_OUT_MARGIN = 0.003
 """The pusher, and the wrist beside a tall obstacle, is commanded no nearer to an obstacle than this [m]."""
 MAX_LEAD = 0.006
 """Up to this much of the pusher's lag behind its set point is added to each step [m]."""
-SMOOTHING_SECONDS = 0.02
+SMOOTHING_SECONDS = 0.03
 """In a cell that allows more than `CAREFUL_SPEED`, the acceleration builds up and dies away over this time [s]."""
 REACTION_SECONDS = 0.15
 """The time from the capture of a pose until the arm acts on it [s]."""
@@ -158,11 +158,11 @@ class SetPoint:
         limits = self._limits
         remaining = self.target - self.position
         smoothing = SMOOTHING_SECONDS if limits.is_fast else 0.0
-        delay = 2 * smoothing * limits.acceleration
+        delay = 1.5 * smoothing * limits.acceleration
         braking_speed = math.sqrt(delay**2 + 2 * limits.acceleration * math.hypot(*remaining)) - delay
         wanted_velocity = _limit_length(remaining / seconds, min(self._cruise_speed, braking_speed, self._top_speed()))
         wanted = _limit_length((wanted_velocity - self.velocity) / max(smoothing, seconds), limits.acceleration)
-        self._acceleration += (wanted - self._acceleration) * seconds / max(smoothing / 2, seconds)
+        self._acceleration += (wanted - self._acceleration) * seconds / max(smoothing / 3, seconds)
         velocity = _limit_length(self.velocity + self._acceleration * seconds, limits.speed)
         position = _clamp(self._workspace, self.position + velocity * seconds)
         if self.keep_out is not None:
