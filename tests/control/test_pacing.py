@@ -117,7 +117,7 @@ def test_the_pusher_slows_down_beside_an_obstacle_and_touches_nothing():
     gaps = shapely.distance(
         shapely.Polygon(wall.polygon), shapely.points(np.concatenate([e.rod[1:] for e in episodes]))
     )
-    assert steps.max() * 20 > 0.3 and steps[gaps < 0.06].max() * 20 < 0.15
+    assert steps.max() * 20 > 0.2 and steps[gaps < 0.06].max() * 20 < 0.15
 
 
 def test_a_rounded_bar_that_a_fast_push_would_roll_is_pushed_slowly(tmp_path):

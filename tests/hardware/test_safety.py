@@ -149,7 +149,7 @@ def test_a_fast_command_accelerates_smoothly_and_meets_a_keep_out_zone_slowly(ce
         speeds.append(set_point.velocity[1])
     moving = np.array(speeds[: np.flatnonzero(np.array(speeds) > 1e-6)[-1] - 1])
     accelerations = np.diff(moving, prepend=0.0) / 0.005
-    assert moving.max() == pytest.approx(0.25) and moving[-1] < 0.12
+    assert 0.24 < moving.max() <= 0.25 and moving[-1] < 0.105
     assert np.abs(accelerations).max() <= limits.acceleration + 1e-9
     assert np.abs(np.diff(accelerations, prepend=0.0)).max() <= limits.acceleration / 2 + 1e-9
 

@@ -180,7 +180,8 @@ class SetPoint:
             return self._limits.speed
         to_edge = _region(self._workspace).exterior.distance(shapely.Point(self.position))
         to_zone = math.inf if self.keep_out is None else self.keep_out.distance(self.position)
-        return stoppable_speed(min(self.room, to_edge, to_zone), self._limits)
+        while_smoothing = 2 * SMOOTHING_SECONDS * self._limits.speed
+        return stoppable_speed(min(self.room, to_edge, to_zone) - while_smoothing, self._limits)
 
 
 def _limit_length(vector: Array, limit: float) -> Array:
