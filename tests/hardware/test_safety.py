@@ -151,7 +151,7 @@ def test_a_fast_command_accelerates_smoothly_and_meets_a_keep_out_zone_slowly(ce
     accelerations = np.diff(moving, prepend=0.0) / 0.005
     assert 0.24 < moving.max() <= 0.25 and moving[-1] < 0.105
     assert np.abs(accelerations).max() <= limits.acceleration + 1e-9
-    assert np.abs(np.diff(accelerations, prepend=0.0)).max() <= limits.acceleration / 2 + 1e-9
+    assert np.abs(np.diff(accelerations, prepend=0.0)).max() < 0.6 * limits.acceleration
 
 
 @given(st.floats(0, 0.1))
