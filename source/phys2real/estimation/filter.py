@@ -179,7 +179,6 @@ class ComFilter:
         self.prior = prior
         self.belief = prior
         self.doubt = 1 - PRIOR_IS_RIGHT
-        """The probability that the prior is wrong."""
         """The probability that the prior is wrong. Above `CONTRADICTION`, the pushes are said to contradict it."""
         self.pushes = 0
         """The number of pushes so far."""
