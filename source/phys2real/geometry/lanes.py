@@ -17,6 +17,8 @@ type Tensor = AnyArray
 """torch's tensor. torch is not imported, since the filter runs a kernel beside the arm."""
 
 CPU_LANES = 32
+CUDA_BLOCK = 64
+"""Threads in a block. With Warp's 256, 16,384 environments would occupy only 64 of an H100's 132 multiprocessors."""
 _CPU_FLAGS = "-march=native -vectorize-loops -ffp-contract=fast"
 KERNEL_OPTIONS = {"enable_backward": False, "max_unroll": 0, "cpu_compiler_flags": _CPU_FLAGS}
 
@@ -129,6 +131,7 @@ def prepared_launch(kernel: wp.Kernel, environments: int, *tensors: Tensor) -> w
         inputs=[wp.from_torch(tensor, return_ctype=True) for tensor in tensors],
         device=wp.device_from_torch(tensors[0].device),
         record_cmd=True,
+        block_dim=CUDA_BLOCK,
     )
 
 

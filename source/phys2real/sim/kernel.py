@@ -282,7 +282,9 @@ def push(
     """
     lanes = lanes_for(pose)
     shares_outline = len(outline) == 1
-    outlines = in_rows(outline, 1 if shares_outline else lanes).contiguous()  # it is read many times
+    outlines = in_rows(outline, 1 if shares_outline else lanes)
+    if lanes > 1:  # a CPU thread reads its own row many times, while CUDA's threads read side by side
+        outlines = outlines.contiguous()
     poses_after = pose.new_empty(3, kept, len(pose)).permute(2, 1, 0)
     launch(push_kernel(lanes, shares_outline), len(pose), outlines, pusher_radius, path, pose, *mechanics, poses_after)
     return poses_after

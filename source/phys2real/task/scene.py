@@ -121,17 +121,23 @@ class Scene(NamedTuple):
             workspaces: Where each pusher may go.
             goal_yaw: Which yaws satisfy a goal.
         """
+        distinct = {id(obj): obj for obj in objects}  # environments take the objects in turn
+
+        def of_each[Value](measure: Callable[[PushObject], Value]) -> list[Value]:
+            measured = {key: measure(obj) for key, obj in distinct.items()}
+            return [measured[id(obj)] for obj in objects]
+
         return cls(
-            outline=padded([obj.outline for obj in objects]),
-            support=padded([obj.support for obj in objects]),
-            gyration_radius=np.array([obj.gyration_radius for obj in objects], np.float32),
+            outline=padded(of_each(lambda obj: np.array(obj.outline))),
+            support=padded(of_each(lambda obj: np.array(obj.support))),
+            gyration_radius=np.array(of_each(lambda obj: obj.gyration_radius), np.float32),
             pusher_radius=np.array(radii, np.float32),
             workspace=np.array([each.bounds for each in workspaces], np.float32),
             boundary=padded([each.boundary for each in workspaces]),
-            hull=padded([coarse_hull(obj.outline) for obj in objects]),
-            mouths=padded([hollow_mouths(obj.outline) for obj in objects]),
-            principal_frame=np.array([principal_frame(obj.outline) for obj in objects], np.float32),
-            equal_yaws=np.array([equal_yaws(obj, goal_yaw) for obj in objects], np.float32),
+            hull=padded(of_each(lambda obj: coarse_hull(obj.outline))),
+            mouths=padded(of_each(lambda obj: hollow_mouths(obj.outline))),
+            principal_frame=np.array(of_each(lambda obj: principal_frame(obj.outline)), np.float32),
+            equal_yaws=np.array(of_each(lambda obj: equal_yaws(obj, goal_yaw)), np.float32),
             obstacles=padded_obstacles([()]),
         )
 
