@@ -75,9 +75,9 @@ def _real_client_row(folders: Sequence[Path]) -> list[str]:
     with TemporaryDirectory() as scratch:
         cell = Path(scratch, "cell.toml")
         cell.write_text(EXAMPLE_CELL.read_text().replace("\nspeed = 0.1 ", "\nspeed = 0.25 "))
-        for index, turns in Counter(np.arange(THROUGH_THE_CLIENT) % len(folders)).items():
+        for index, turns in Counter(trial % len(folders) for trial in range(THROUGH_THE_CLIENT)).items():
             folder, out = folders[index], Path(scratch, str(index))
-            options = {"object": str(folder), "trials": turns, "seed": SEED + int(index), "out": out}
+            options = {"object": str(folder), "trials": turns, "seed": SEED + index, "out": out}
             result = deploy("any", "sim", cell=cell, speed=0.25, rate=10, **options)
             trials += [each for each in result.trials if isinstance(each, TrialRecord)]
     return _row("Through the real client", 0.25, 10, trials, Counter(each.stop for each in trials if not each.success))

@@ -46,7 +46,7 @@ class Follower:
         self._response = response
         self._longest = longest
         self._tips: list[Array] = []
-        self._offsets = [np.zeros(3)] * LAGS
+        self._offsets: list[Array] = [np.zeros(3)] * LAGS
 
     def offset(self, tip: Array, target: Array) -> Array:
         """The next action (3,), given where the tip (3,) is and where it should be after it [m]."""
@@ -68,7 +68,8 @@ def measure_response(ask: Ask, longest: float) -> Array:
     inputs, outputs = [], []
     for seed in CALIBRATION_SEEDS:
         reply = ask(seed)
-        tips, offsets = [np.array(reply["tip"])], []
+        tips = [np.array(reply["tip"])]
+        offsets: list[Array] = []
         while not reply["ended"]:
             x, y = (tips[0] if len(offsets) < _RISING_STEPS else reply["goal"])[:2]
             is_settled = len(offsets) >= _SETTLING_STEPS

@@ -47,7 +47,7 @@ for line in sys.stdin:
     reply = {
         "tip": (tip[:3] - BASE).tolist(),
         "pose": planar(block, 2 * np.arctan2(block[6], block[3])),
-        "goal": planar(goal, env.unwrapped.goal_z_rot),
+        "goal": planar(goal, env.get_wrapper_attr("goal_z_rot")),
         "ended": bool(has_ended),
         "success": bool(info["success"]),
     }

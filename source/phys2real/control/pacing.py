@@ -73,8 +73,8 @@ class Pacer:
         self._lag_shares = (LONGEST_LAG / period - np.arange(math.ceil(LONGEST_LAG / period - 1e-9))).clip(max=1.0)
         self._travels = np.zeros((len(self._lag_shares), num_envs))
         """How far each set point moved in each of the latest steps, the newest first."""
-        self._aim = np.zeros((num_envs, 2))
-        self._longest_steps = np.zeros(num_envs)
+        self._aim: Array = np.zeros((num_envs, 2))
+        self._longest_steps: Array = np.zeros(num_envs)
         self._steps_to_decision = 0
 
     def set_points(self, pusher: Array, last_target: Array, was_moved: np.ndarray) -> Array:

@@ -61,6 +61,8 @@ class Arranger:
     targets but not forces, and it cannot tell that a pose is stale.
     """
 
+    _last_target: Array | None
+
     def __init__(
         self,
         runs: Mapping[str, ConfiguredRun],
@@ -224,7 +226,7 @@ class Arranger:
         self._released: str | None = None
         """The object that the pusher has been told to leave since the last step."""
         self._rest: Array | None = None
-        self._last_target: Array | None = None
+        self._last_target = None
         self._has_moved = False
         self._was_interrupted = False
         """Whether the last move was ended because another object shifted."""
