@@ -38,7 +38,7 @@ BAD_INPUT = [
     ("train hammer --out RUN --resume", "another object"),
     ("train tblock --out RUN --resume --rate 1", "not started with --rate 1"),
     ("train hammer --from tblock", "another outline"),
-    ("train tblock --rate 10 --max-step 0.04", "exceed the pusher's"),
+    ("train tblock --rate 20 --max-step 0.04", "exceed the pusher's"),
     ("train tblock --rate 0", "--rate"),
     ("train tblock --rate nan", "--rate"),
     ("train tblock --teacher-iterations 0", "--teacher-iterations"),

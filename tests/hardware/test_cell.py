@@ -119,7 +119,7 @@ def test_a_planted_flaw_out_of_range_is_told_its_own_unit(flaw, remedy):
         ('kind = "udp"', 'kind = "vicon"', "'udp', 'optitrack', 'apriltag'"),
         ("format_version = 1", "format_version = 2", "newer release"),
         ("radius = 0.01", "radius = 0.015", "trained with 0.01 m"),
-        ("speed = 0.1", "speed = 0.05", "at 2.5 Hz it moves at 0.1 m/s"),
+        ("speed = 0.1", "speed = 0.05", "it moves at 0.1 m/s, and limits.speed is 0.05"),
         ("step = 0.1", "step = 0.02", "steps are 0.04 m"),
         ("outer = 0.76", "outer = 0.5", "Widen"),
         ("inner = 0.33", "inner = 0.2", "reaches from 0.33 to 0.76"),

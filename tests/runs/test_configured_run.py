@@ -15,7 +15,7 @@ def test_a_task_file_changes_the_configured_run_but_not_what_is_built_into_its_g
     assert (run.settings.rate, run.protocol.trial.seconds) == (2, 9)
     assert (run.settings.window, run.settings.twin) == (trained.settings.window, trained.settings.twin)
     assert run.trained == Run.open("tblock")
-    assert ["trained at 2.5 Hz" in warning for warning in departures(run)] == [True]
+    assert run.is_paced and not list(departures(run))
 
 
 def test_a_run_for_any_object_has_none_until_it_is_given_one():

@@ -27,6 +27,7 @@ def test_the_example_holds_the_defaults_and_every_key_that_users_set():
         "correction",
         "focus",
         "frame",
+        "max_step",
         "obstacles",
         "table",
         "variety",
@@ -41,6 +42,7 @@ def test_the_examples_commented_keys_are_usable(read):
     lines = [
         line.removeprefix("# ") if re.match(r"# (\w+ = |\[)", line) else line
         for line in EXAMPLE_TASK.read_text().splitlines()
+        if not line.startswith("speed")  # max_step takes its place
     ]
     first = next(index for index, line in enumerate(lines) if line.startswith("[[objects]]"))
     objects, lines[first : first + 7] = lines[first : first + 7], []
@@ -153,7 +155,7 @@ def test_goals_of_the_default_task_stay_accepted_in_a_cells_workspace():
         ("[workspace]\ninner = 0.7\nouter = 0.3", "inner must be less than"),
         ("[randomisation]\nrod_friction = [0.8, 0.2]", "lower bound first"),
         ("[randomisation]\nposition_noise = [0, 1]", "position_noise"),
-        ("[randomisation]\npose_latency = [0, 40]", "one control period"),
+        ("[randomisation]\npose_latency = [0, 40]", "at most 0.4; give seconds"),
         ("[goals]\nreach = [0.5, 0.9]", "goals reach outside"),
         ("[starts]\nyaw = [-90, 90]", "more than a turn"),
         ("[trial]\ngoal = [0.3, 0, 0]", "could not get around"),
