@@ -136,6 +136,11 @@ def test_the_advised_rod_and_clearance_are_the_least_change_that_works():
     assert find_hazard(thin, None, ROD, clearance + 0.0005).kind == "missed"
 
 
+def test_no_clearance_is_advised_that_is_within_the_arms_error_in_height():
+    hazard = find_hazard(flat_object("card", RECTANGLE, 0.0036, 0.2), None, ROD)
+    assert hazard.kind == "missed" and "clearance =" not in str(hazard)
+
+
 def test_a_raised_tip_that_would_pass_over_a_brim_is_refused(bring):
     hat = revolve([(0, 0), (0.06, 0), (0.06, 0.005), (0.03, 0.005), (0.03, 0.03), (0, 0.03)], sections=24)
     obj, folder = bring(hat)

@@ -28,7 +28,7 @@ from phys2real.geometry.arrays import Array, Corners
 from phys2real.objects.leaning import OVERTURNED, Body, Profile, StraightPushes, leans, pushes_on, sliding_force
 from phys2real.objects.model import PushObject, read_surface
 from phys2real.objects.outline import Moments, plausible_coms, volume_covariance
-from phys2real.objects.pusher import LEAST_CLEARANCE, LONGEST_ROD, OVERHEAD_MARGIN, TIP_CLEARANCE, Pusher
+from phys2real.objects.pusher import LONGEST_ROD, OVERHEAD_MARGIN, TIP_CLEARANCE, Pusher
 from phys2real.objects.rocking import LEAST_SPEED, steady_speed
 
 TABLE_FRICTION = (0.3, 0.7)
@@ -37,6 +37,8 @@ FORCE_LIMIT = 20.0
 """A cell's default limit on the force at the pusher [N]."""
 LEAST_OVERLAP = 0.002
 """An object must rise this far above the pusher's tip, to allow for the arm's error in height [m]."""
+_LEAST_ADVISED_CLEARANCE = 0.002
+"""By that same error, a lower tip would scrape the table [m]."""
 MOST_MISSES = 1 / 3
 """An object is refused if a raised tip passes over a larger fraction of its perimeter."""
 MOST_GRAZES = 0.2
@@ -290,8 +292,8 @@ def _other_setups(obj: PushObject, body: Body, setup: _Setup, kind: HazardKind) 
     if passes_with(rod):
         yield f"push it with a rod of {100 * rod.length:g} cm (in the [pusher] of the task or the cell)"
     highest = min(math.floor(2000 * (obj.height - LEAST_OVERLAP) + 1e-3) / 2000, TIP_CLEARANCE)
-    for clearance in (highest, LEAST_CLEARANCE) if kind == "missed" else (highest,):
-        is_lower = LEAST_CLEARANCE <= clearance < setup.clearance
+    for clearance in (highest, _LEAST_ADVISED_CLEARANCE) if kind == "missed" else (highest,):
+        is_lower = _LEAST_ADVISED_CLEARANCE <= clearance < setup.clearance
         if is_lower and _first_hazard(obj, body, setup._replace(clearance=clearance)) is None:
             yield f"set clearance = {clearance:g} in the cell file of `deploy`"
             return
