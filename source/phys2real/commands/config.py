@@ -286,6 +286,16 @@ def trained_setup_argument() -> Any:
     )
 
 
+def logged_speed_option() -> Any:
+    """--speed, for a field of type float | None."""
+    return option("The `speed` that your own program gave the controller. Default: the run's.", None, metavar="M/S")
+
+
+def logged_rate_option() -> Any:
+    """--rate, for a field of type float | None."""
+    return option("The `rate` that it gave. The folders of `deploy` and `eval` record both.", None, metavar="HZ")
+
+
 def logged_object_option() -> Any:
     """--object of a command that reads push logs, for a field of type str | None."""
     return option(

@@ -11,6 +11,8 @@ from phys2real.commands.config import (
     json_option,
     logged_name_option,
     logged_object_option,
+    logged_rate_option,
+    logged_speed_option,
     logs_argument,
     pusher_radius_option,
     trained_setup_argument,
@@ -31,6 +33,8 @@ class DiagnoseConfig(CommandConfig):
     object: str | None = logged_object_option()
     name: str | None = logged_name_option()
     pusher_radius: float | None = pusher_radius_option()
+    speed: float | None = logged_speed_option()
+    rate: float | None = logged_rate_option()
     json: bool = json_option()
 
     def main(self, stdout: TextIO) -> None:
@@ -43,7 +47,9 @@ class DiagnoseConfig(CommandConfig):
         from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import write_report
 
-        setup = open_setup(self.run, self.pusher_radius, self.logs, self.object, self.name)
+        setup = open_setup(
+            self.run, self.pusher_radius, self.logs, self.object, self.name, speed=self.speed, rate=self.rate
+        )
         with new_folder(out) as folder, Progress(brief=True) as progress:
             attempts, warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"), self.name)
             diagnosis = diagnose(attempts, setup, warnings, partial(progress.show, "attempts"))

@@ -12,6 +12,8 @@ from phys2real.commands.config import (
     logged_mass_option,
     logged_name_option,
     logged_object_option,
+    logged_rate_option,
+    logged_speed_option,
     logs_argument,
     pusher_radius_option,
     trained_setup_argument,
@@ -41,6 +43,8 @@ class FitConfig(CommandConfig):
     object: str | None = logged_object_option()
     name: str | None = logged_name_option()
     pusher_radius: float | None = pusher_radius_option()
+    speed: float | None = logged_speed_option()
+    rate: float | None = logged_rate_option()
     json: bool = json_option()
 
     def main(self, stdout: TextIO) -> None:
@@ -52,7 +56,9 @@ class FitConfig(CommandConfig):
         from phys2real.evaluation.logged_trials import open_setup, read_attempts
         from phys2real.evaluation.reports.system_id import PARAMETER_COLUMNS, parameter_rows, twin_summary, unmeasured
 
-        setup = open_setup(self.run, self.pusher_radius, self.logs, self.object, self.name)
+        setup = open_setup(
+            self.run, self.pusher_radius, self.logs, self.object, self.name, speed=self.speed, rate=self.rate
+        )
         with Progress(brief=True) as progress:
             attempts, log_warnings = read_attempts(self.logs, setup, partial(progress.show, "logs"), self.name)
             twin, fit_warnings = fit(attempts, setup, partial(progress.show, "fits"), self.mass)

@@ -282,6 +282,7 @@ class Evaluation:
             "engine": self.experiment.engine,
             "simulated": True,
             "seconds": self.experiment.seconds,
+            **self.run.settings.pace._asdict(),
             "seed": self.experiment.seed,
             "tolerances": self.run.settings.tolerances.model_dump(),
             "priors": {

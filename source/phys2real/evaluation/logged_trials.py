@@ -23,7 +23,7 @@ from phys2real.objects.model import OBJECT_FILE, built_in_objects, load_object, 
 from phys2real.objects.pusher import GREATEST_RADIUS, SHAPES, Pusher
 from phys2real.runs.info import LOGS_FOLDER, REPLAYS_FILE, ReplayList, TrialGroup
 from phys2real.runs.run import RUN_FILE, ConfiguredRun
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import Pace, TaskSettings
 
 OUT_OF_ROUND_WARNING = (
     "The pusher is not round, but it is modelled as a disc. The error can look like a calibration offset, and the "
@@ -177,12 +177,27 @@ def choose_pusher(radius: float | None, logs: Sequence[Path], default: Pusher) -
     return LoggedPusher(radius, max(Pusher(kind=kind).shape.out_of_round for kind in kinds), shape)
 
 
+def _logged_pace(logs: Sequence[Path]) -> Pace | None:
+    """The speed and the rate of the deployments and evaluations that the logs belong to, or None if none says."""
+    deployments = [folder.deployment() for folder in dict.fromkeys(map(_deployment_folder, logs)) if folder]
+    groups = map(_evaluated_group, dict.fromkeys(log if log.is_dir() else log.parent for log in logs))
+    found = [Pace(each.speed, 1 / each.period) for each in deployments if each.speed is not None]
+    found += [group.pace for _, group in filter(None, groups) if group.pace is not None]
+    paces = {f"{pace.speed:g} m/s and {pace.rate:g} Hz": pace for pace in found}
+    if len(paces) > 1:
+        raise InputError(f"Some of these logs were made at {', and some at '.join(paces)}. Give the logs of one pace.")
+    return next(iter(paces.values()), None)
+
+
 def open_setup(
     name: str,
     pusher_radius: float | None = None,
     logs: Sequence[Path] = (),
     pushed: str | None = None,
     logged_name: str | None = None,
+    *,
+    speed: float | None = None,
+    rate: float | None = None,
 ) -> TrainingSetup:
     """Open the run that some logs are to be compared with.
 
@@ -192,6 +207,8 @@ def open_setup(
         logs: CSV files and folders.
         pushed: The object that was pushed, for a run that takes any object. If None: the one in the logs' folder.
         logged_name: Which of the objects in that folder is meant, if it has several.
+        speed: The top speed that the controller was given [m/s].
+        rate: Its control rate [Hz]. If both are None: those of the logs' deployment or evaluation, or else the run's.
     """
     is_object_folder = (Path(name) / OBJECT_FILE).is_file() and not (Path(name) / RUN_FILE).exists()
     if is_object_folder and pushed is not None:
@@ -207,7 +224,8 @@ def open_setup(
         obj = as_met_by(load_object(name), Path(name), pusher.shape)
     else:
         obj = run.with_settings(pusher=pusher.shape).obj
-    return TrainingSetup(name, obj, settings, pusher.radius, run, pusher.out_of_round, pusher.shape)
+    pace = _logged_pace(logs) if speed is None and rate is None else settings.with_pace(speed, rate).pace
+    return TrainingSetup(name, obj, settings, pusher.radius, run, pusher.out_of_round, pusher.shape, pace)
 
 
 def _deployed_trials(path: Path, setup: TrainingSetup) -> dict[Path, TrialRecord]:

@@ -181,6 +181,7 @@ class LogWriter:
                 pusher=run.settings.pusher,
                 goal_yaw=run.settings.goal_yaw,
                 trials=tuple(trials),
+                pace=run.settings.pace,
                 table=run.surroundings.table,
                 objects=tuple(
                     ReplayedObject(

@@ -121,9 +121,13 @@ def _require_radius(pusher: Pusher, trained: Pusher) -> None:
 
 def _require_limits(limits: Limits, obj: PushObject, trained: TaskSettings) -> None:
     _require(
+        trained.speed <= FASTEST + 1e-9,
+        f"it moves at {trained.speed:g} m/s, and no cell allows an arm more than {FASTEST:g}. Give a lower --speed",
+    )
+    _require(
         limits.speed >= trained.speed - 1e-9,
         f"it moves at {trained.speed:g} m/s, and limits.speed is {limits.speed:g}. Give a lower --speed, or raise "
-        f"limits.speed in the cell file, to at most {FASTEST:g}",
+        "limits.speed in the cell file",
     )
     _require(
         limits.step >= trained.max_step - 1e-9,

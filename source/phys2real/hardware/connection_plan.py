@@ -190,6 +190,7 @@ def plan_connection(
         goal_yaw=options.goal_yaw or workcell.run.settings.goal_yaw,
         seconds=seconds,
         period=run.settings.period,
+        speed=run.settings.speed,
         tolerances=run.settings.tolerances,
         simulated=workcell.is_simulated,
         seed=options.seed,

@@ -69,6 +69,8 @@ class Deployment(Record):
     """The time limit for each goal."""
     period: float
     """The time between two targets of the policy."""
+    speed: float | None = None
+    """The pusher's top speed that was asked for. Formats 1 to 3 always had the run's."""
     tolerances: Tolerances = Tolerances()
     """The tolerances by which the trials were scored. Format 1 always had the default ones."""
     simulated: bool

@@ -14,7 +14,7 @@ from phys2real.objects.pusher import Pusher
 from phys2real.task.file import TaskFile, task_mistakes, task_warnings
 from phys2real.task.objects import PoseOrPosition
 from phys2real.task.scene import GoalYaw
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import Pace, TaskSettings
 from phys2real.task.surroundings import Obstacles, TablePolygon
 
 type Engine = Literal["planar", "isaaclab"]
@@ -199,6 +199,8 @@ class TrialGroup(Record):
     table: TablePolygon = ()
     objects: tuple[ReplayedObject, ...] = ()
     """Every object, if the trials arrange the `[[objects]]` of a task."""
+    pace: Pace | None = None
+    """Format 1 does not record it."""
 
 
 class ReplayList(Record):

@@ -22,7 +22,6 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
 from typing import Any, get_args
 
@@ -31,7 +30,6 @@ from numpy.typing import ArrayLike
 from phys2real.core.errors import InputError
 from phys2real.core.files import read_record, write_record
 from phys2real.core.migrations import graph_holds_outline, graphs_of_parent
-from phys2real.core.options import require_within
 from phys2real.core.text import printable
 from phys2real.objects.contact_outline import as_met_by
 from phys2real.objects.model import (
@@ -55,7 +53,7 @@ from phys2real.runs.info import Curves, Graph, Learner, Phase, RunInfo
 from phys2real.task.file import TaskFile, read_task
 from phys2real.task.protocol import TrialProtocol
 from phys2real.task.scene import GoalYaw, Scene
-from phys2real.task.settings import QUASI_STATIC_SPEED, RATES, SPEEDS, USUAL_STROKE, TaskSettings, Variety
+from phys2real.task.settings import QUASI_STATIC_SPEED, USUAL_STROKE, TaskSettings, Variety
 from phys2real.task.surroundings import Surroundings
 from phys2real.task.twin import Focus, TwinFit
 from phys2real.task.workspace import Workspace
@@ -344,13 +342,8 @@ class ConfiguredRun:
 
     def with_pace(self, speed: float | None, rate: float | None) -> "ConfiguredRun":
         """Set the pusher's top speed [m/s] and the control rate [Hz], from a user's input. See `at_pace` for None."""
-        if speed is None and rate is None:
-            return self
-        for name, value, bounds, unit in (("speed", speed, SPEEDS, "metres a second"), ("rate", rate, RATES, "hertz")):
-            if isinstance(value, bool) or not isinstance(value, Real | None):
-                raise InputError(f"{name} must be a number, in {unit}, not {value!r:.80}.")
-            require_within(name, value, bounds, unit)
-        return self.with_settings(**self.settings.at_pace(speed, rate))
+        paced = self.settings.with_pace(speed, rate)
+        return self if paced is self.settings else self.with_settings(rate=paced.rate, max_step=paced.max_step)
 
     def with_goal_yaw(self, goal_yaw: GoalYaw | None) -> "ConfiguredRun":
         """Set which yaws satisfy a goal, from a user's input. None keeps the task's rule."""

@@ -6,11 +6,14 @@ three from one file.
 """
 
 import math
-from typing import Annotated, Literal, Self
+from numbers import Real
+from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, model_validator
 
+from phys2real.core.errors import InputError
 from phys2real.core.files import Record
+from phys2real.core.options import require_within
 from phys2real.geometry.offsets import NO_OFFSET, Offset
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.shapes import SIZES
@@ -169,6 +172,15 @@ class Corridors(Record):
     max_blocks: int = Field(4, ge=1)
 
 
+class Pace(NamedTuple):
+    """How quickly a policy is run."""
+
+    speed: float
+    """The pusher's top speed [m/s]."""
+    rate: float
+    """The control rate [Hz]."""
+
+
 class TaskSettings(Record):
     """The task that a policy is trained on. The defaults are those of the `PAPER` preset."""
 
@@ -246,6 +258,10 @@ class TaskSettings(Record):
         return self.max_step * self.rate
 
     @property
+    def pace(self) -> Pace:
+        return Pace(self.speed, self.rate)
+
+    @property
     def as_trained(self) -> Self:
         """The task at the speed and the rate at which a policy is trained for it.
 
@@ -266,6 +282,16 @@ class TaskSettings(Record):
             fits = speed * self.period <= self.as_trained.max_step * (1 + 1e-9)
             rate = self.rate if fits else min(max(speed / USUAL_STROKE, self.rate), RATES[1])
         return {"rate": rate, "max_step": speed / rate}
+
+    def with_pace(self, speed: float | None, rate: float | None) -> Self:
+        """Return the task at a top speed [m/s] and a control rate [Hz] from a user's input, as in `at_pace`."""
+        if speed is None and rate is None:
+            return self
+        for name, value, bounds, unit in (("speed", speed, SPEEDS, "metres a second"), ("rate", rate, RATES, "hertz")):
+            if isinstance(value, bool) or not isinstance(value, Real | None):
+                raise InputError(f"{name} must be a number, in {unit}, not {value!r:.80}.")
+            require_within(name, value, bounds, unit)
+        return self.model_copy(update=self.at_pace(speed, rate))
 
     @property
     def stride(self) -> float:

@@ -52,6 +52,33 @@ def test_logs_of_different_rods_are_refused(cli, deployed, command):
     assert not Path("out").exists()
 
 
+def test_a_speed_that_was_asked_for_is_no_gap_in_the_control_loop(cli):
+    def control_gaps(*arguments):
+        measurements = cli("diagnose", "any", "--object", "tblock", *arguments)["measurements"]
+        return [each["name"] for each in measurements if each["gap"] == "control" and each["is_out"]]
+
+    options = ["--object", "tblock", "--methods", "filter", "--scenarios", "top", "--episodes", 3, "--seconds", 8]
+    cli("eval", "any", *options, "--record", "--speed", 0.25, "--out", "quick")
+    (quick,) = json.loads(Path("quick/results.json").read_text())["evaluations"]
+    assert (quick["speed"], quick["rate"]) == (0.25, 10)
+    assert control_gaps("quick") == []
+
+    shutil.copytree("quick/logs/top-filter", "bare")
+    assert "control period" in control_gaps("bare")
+    assert control_gaps("bare", "--speed", 0.25) == []
+
+    cli("eval", "any", *options, "--record", "--out", "slow")
+    assert "logs of one pace" in cli("diagnose", "any", "quick", "slow", status=2)
+
+
+def test_a_deployment_gives_its_pace_unless_it_is_too_old_to_record_it(deployed):
+    folder = deployed(0.01)
+    assert open_setup("tblock", None, [folder]).pace == (0.1, 2.5)
+    content = json.loads((folder / "deployment.json").read_text())
+    (folder / "deployment.json").write_text(json.dumps(content | {"speed": 0.25, "period": 0.1}))
+    assert open_setup("tblock", None, [folder]).pace == (0.25, 10)
+
+
 def test_the_run_any_blames_the_object_for_another_outline(cli, deployed):
     assert "as --object" in cli("diagnose", "any", deployed(0.01), "--object", "hammer", status=2)
 

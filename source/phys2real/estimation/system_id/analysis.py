@@ -129,7 +129,7 @@ def analyse(episodes: Sequence[Episode], setup: TrainingSetup, known: Alignment 
     """
     tracker = analyse_tracker(episodes, setup, known)
     with np.errstate(all="ignore"):
-        servo = measure_servo(episodes, setup.settings.max_step * setup.settings.rate)
+        servo = measure_servo(episodes, setup.pace.speed)
     contact = measure_contact(tracker.tracks, setup, tracker.apparent_radius, tracker.noise_size)
     return Analysis(tracker, servo, contact)
 

@@ -254,8 +254,8 @@ def _columns_needed(kind: str, attempts: Sequence[Attempt]) -> str:
 def _servo(servo: ServoFit | None, setup: TrainingSetup, attempts: Sequence[Attempt]) -> Iterator[Measurement]:
     has_targets = any(attempt.episode.target is not None for attempt in attempts if attempt.episode)
     needs = "a pusher that follows its targets for longer" if has_targets else _columns_needed("target", attempts)
-    settings = setup.settings
-    ranges = settings.randomisation
+    ranges = setup.settings.randomisation
+    speed, period = setup.pace.speed, 1 / setup.pace.rate
     check = _Check("control", CausalRank.STANDING, servo.first_step if servo else 0.0, needs)
     sure = servo if servo and servo.response.sigma < VAGUE else None
 
@@ -272,13 +272,10 @@ def _servo(servo: ServoFit | None, setup: TrainingSetup, attempts: Sequence[Atte
 
     remedy = "Give the control loop a core of its own and a cable to the arm, and try again."
     yield check("spread of the latency", "ms", sure.spread if sure else None, _ZERO, 0.045, remedy)
-    yield check("jitter of the period", "ms", servo.jitter if servo else None, _ZERO, 0.06 * settings.period, remedy)
-    remedy = "Call `step` every `controller.period` seconds, or fine-tune with `train --from RUN --rate HZ`."
-    yield check(
-        "control period", "ms", servo.period if servo else None, (settings.period,) * 2, 0.15 * settings.period, remedy
-    )
-    speed = settings.max_step * settings.rate
-    remedy = "Raise the arm's speed limit, or fine-tune with `train --from RUN --max-step M`."
+    yield check("jitter of the period", "ms", servo.jitter if servo else None, _ZERO, 0.06 * period, remedy)
+    remedy = "Call `step` every `controller.period` seconds. If you had set `rate`, give it here as --rate."
+    yield check("control period", "ms", servo.period if servo else None, (period, period), 0.15 * period, remedy)
+    remedy = "Raise the arm's speed limit, or push at a lower `speed`. If you did, give it here as --speed."
     yield check("top speed", "cm/s", sure.top_speed if sure else None, (speed, speed), 0.1 * speed, remedy)
     check = _Check("control", CausalRank.AFTERMATH, servo.first_miss if servo else 0.0, needs)
     remedy = "See what holds the pusher back: the cell's workspace and limits, or something in its way."

@@ -24,7 +24,7 @@ _TICK = 0.02
 _DELAYS = np.arange(0.0, 0.61, 0.01)
 _LAGS = np.array([0.005, 0.02, 0.035, 0.05, 0.07, 0.09, 0.12, 0.15, 0.19, 0.24, 0.3, 0.38, 0.48, 0.6])
 _SPEED_SHARES = np.array([1.0, 0.85, 0.72, 0.6, 0.5, 0.4, 0.3])
-"""The speed limits that are tried, as shares of the trained top speed. The first stands for no limit."""
+"""The speed limits that are tried, as shares of the intended top speed. The first stands for no limit."""
 _LEAST_STEPS = 6
 _MOST_ROWS = 1500
 _LONGEST_SECONDS = 3600.0
@@ -48,7 +48,7 @@ class ServoFit:
     jitter: float
     """The standard deviation of the control period, less the part that the log's sampling explains."""
     top_speed: float
-    """The pusher's speed limit [m/s], up to the trained top speed."""
+    """The pusher's speed limit [m/s], up to the intended top speed."""
     missed: float
     """The share of the targets that the pusher missed."""
     first_step: float
@@ -155,7 +155,7 @@ def _weighted_estimate(values: Array, weights: Array) -> Estimate:
 
 
 def measure_servo(episodes: Sequence[Episode], top_speed: float) -> ServoFit | None:
-    """Fit the servo model. `top_speed` [m/s] is the trained one. Returns None if too few targets are logged."""
+    """Fit the servo model. `top_speed` [m/s] is the intended one. Returns None if too few targets are logged."""
     logs = [_Steps(episode, episode.target) for episode in episodes if episode.target is not None]
     logs = [log for log in logs if min(len(log.t), len(log.rod_t)) >= _LEAST_STEPS]
     if not logs or max(np.ptp(log.rod, axis=0).max() for log in logs) < 0.02:

@@ -17,7 +17,7 @@ from phys2real.objects.model import PushObject
 from phys2real.objects.pusher import Pusher
 from phys2real.objects.stability import Hazard, find_hazard
 from phys2real.runs.run import ConfiguredRun
-from phys2real.task.settings import TaskSettings
+from phys2real.task.settings import Pace, TaskSettings
 
 _GRID_CELLS = 320
 _GRID_BORDER = 0.06
@@ -50,9 +50,16 @@ class TrainingSetup:
     """How far from a disc of that radius the pusher may touch [m]. Only the Hand is not round."""
     pusher: Pusher | None = None
     """The pusher that made the logs, if it is not the task's."""
+    logged_pace: Pace | None = None
+    """The speed and the rate that were asked for when the logs were made, if they are known."""
 
     def __post_init__(self) -> None:
         start_warp_quietly()
+
+    @property
+    def pace(self) -> Pace:
+        """The speed and the rate that the arm should have kept."""
+        return self.logged_pace or self.settings.pace
 
     @cached_property
     def hazard(self) -> Hazard | None:
