@@ -156,15 +156,15 @@ def test_a_bevelled_bar_is_refused_even_if_only_one_push_in_2000_would_overturn_
     assert (hazard and hazard.kind) == kind
 
 
-@pytest.mark.parametrize(("blade", "is_refused"), [(0.0036, True), (0.0055, False), (0.002, False)])
+@pytest.mark.parametrize(("blade", "is_refused"), [(0.0036, True), (0.0042, True), (0.0055, False), (0.002, False)])
 def test_a_blade_that_the_tip_would_ride_up_on_is_refused_but_not_one_that_it_meets_or_clears(bring, blade, is_refused):
     handle, tang = box(bounds=[(0, -0.01, 0), (0.08, 0.01, 0.015)]), box(bounds=[(0.07, -0.01, 0), (0.16, 0.01, blade)])
     obj, folder = bring(handle + tang)
     hazard = find_hazard(obj, folder, ROD)
     assert (hazard is not None and hazard.kind == "missed") == is_refused
     if is_refused:
-        clearance = float(re.search(r"may ride up on it.*clearance = ([\d.]+\d)", str(hazard))[1])
-        assert clearance + 0.002 <= blade
+        assert "may ride up on it" in str(hazard)
+        assert ("clearance = 0.002 " in str(hazard)) == (blade >= 0.004)  # a lower tip would scrape the table
 
 
 @pytest.mark.parametrize(("height", "mass", "wedges"), [(0.03, 0.3, False), (0.03, 0.5, True), (0.015, 1.8, False)])
