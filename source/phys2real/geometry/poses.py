@@ -41,7 +41,7 @@ def length(vector: AnyArray) -> AnyArray:
 
 
 def limit_length(vector: AnyArray, limit: float | AnyArray) -> AnyArray:
-    """The vector (..., 2), shortened to `limit` (...) if it is longer."""
+    """The vector (..., 2 or 3), shortened to `limit` (...) if it is longer."""
     return vector * (limit / length(vector)).clip(max=1.0)[..., None]
 
 

@@ -18,7 +18,7 @@ from phys2real.core.plugins import is_import_path
 from phys2real.core.text import listed
 from phys2real.geometry.arrays import Array
 from phys2real.geometry.poses import polar
-from phys2real.objects.pusher import TIP_CLEARANCE, Pusher
+from phys2real.objects.pusher import LEAST_CLEARANCE, TIP_CLEARANCE, Pusher
 from phys2real.task.surroundings import Obstacles, TablePolygon
 from phys2real.task.workspace import FARTHEST_REACH, Workspace
 
@@ -212,7 +212,7 @@ class CellLayout(Record):
     """The geometry of a cell, in the robot's base frame [m], and its tracker."""
 
     table_height: float = Field(ge=-0.3, le=0.3)
-    clearance: float = Field(TIP_CLEARANCE, ge=0.001, le=0.02)
+    clearance: float = Field(TIP_CLEARANCE, ge=LEAST_CLEARANCE, le=0.02)
     pusher: MountedPusher
     tracker: TrackerSettings
     workspace: CellWorkspace = CellWorkspace()

@@ -81,7 +81,7 @@ def follow(
 
     old_ramp_end = latency if ramp_left is None else xp.minimum(ramp_left[:, None], latency)
     turning_point = state.set_point + state.velocity * old_ramp_end
-    velocity = _within_speed_limit(target - turning_point, model.max_step) / period
+    velocity = limit_length(target - turning_point, model.max_step) / period
     settled = state.set_point - state.velocity * lag
     path = settled + state.velocity * time + (state.pusher - settled) * xp.exp(-time / lag)
     if ramp_left is None:
@@ -92,13 +92,6 @@ def follow(
         path = path - state.velocity * ramp_response(old_ramp_end) + velocity * new_ramp
         on_new_ramp = (times[-1] - latency).clip(max=period)
     return path.swapaxes(0, 1), ServoState(path[-1], turning_point + velocity * on_new_ramp, velocity)
-
-
-def _within_speed_limit(move: AnyArray, max_step: AnyArray) -> AnyArray:
-    """The move (n, 2 or 3), shortened to `max_step` if it is longer. Only rollouts, in NumPy, move in three axes."""
-    if move.shape[1] == 2:
-        return limit_length(move, max_step)
-    return move * (max_step / np.sqrt(np.square(move).sum(axis=1) + 1e-18)).clip(max=1.0)[:, None]
 
 
 class Servo:

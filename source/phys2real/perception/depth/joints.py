@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from phys2real.geometry.arrays import Array
+from phys2real.perception.depth.segmentation import dilated
 from phys2real.perception.depth.view import Cluster, DepthView, Mask, distance_to
 
 WIDEST_BAR = 0.04
@@ -37,12 +38,12 @@ def wired_pairs(view: DepthView, things: list[Cluster]) -> list[tuple[int, int]]
     heights = np.where(view.is_known, view.points[..., 2], np.float32(0))
     # The table's own edge leaves a line of holes too, so what lies beyond it is not level.
     is_level = view.is_table & (heights > -2 * view.floor)
-    is_thick = _opened(~is_level, _WIRE_PIXELS) | _grown(is_core, 2)
+    is_thick = _opened(~is_level, _WIRE_PIXELS) | dilated(is_core, 5, 5)
     is_ridge = heights - cv2.medianBlur(heights, 5) > 1.5 * view.noise
     is_trace = (~is_level | is_ridge) & ~is_thick
     count, lines = cv2.connectedComponents(is_trace.view(np.uint8))
     # Where the holes around two things merely meet, no part of the line is clear of both.
-    is_clear = is_trace & ~_grown(is_thick, 1) & (distance_to(is_core) >= _CLEAR_PIXELS)
+    is_clear = is_trace & ~dilated(is_thick, 3, 3) & (distance_to(is_core) >= _CLEAR_PIXELS)
     long_lines = np.flatnonzero(np.bincount(lines[is_clear].astype(int), minlength=count) >= _FEWEST_CLEAR)
     owners = _owners([*cores, view.is_arm | view.is_other], is_thick)[is_trace]
     is_end = (owners >= 0) & (owners < len(things))
@@ -96,7 +97,3 @@ def _owners(cores: list[Mask], is_thick: Mask) -> np.ndarray:
 def _opened(mask: Mask, width: int) -> Mask:
     """The parts of a mask that are at least this odd number of pixels wide."""
     return cv2.morphologyEx(mask.view(np.uint8), cv2.MORPH_OPEN, np.ones((width, width), np.uint8)) > 0
-
-
-def _grown(mask: Mask, pixels: int) -> Mask:
-    return cv2.dilate(mask.view(np.uint8), np.ones((2 * pixels + 1,) * 2, np.uint8)) > 0

@@ -18,6 +18,7 @@ from scipy.sparse.csgraph import connected_components
 from phys2real.core.errors import InputError
 from phys2real.geometry.arrays import Array
 from phys2real.perception.depth.joints import HOLE_PIXELS, runs_behind, wired_pairs
+from phys2real.perception.depth.segmentation import dilated
 from phys2real.perception.depth.shape_learning import hollows_of
 from phys2real.perception.depth.view import LEAST_AREA, SHINY_REMEDY, Cluster, DepthView, Mask, clusters
 
@@ -90,7 +91,7 @@ def require_in_full_view(view: DepthView, thing: Cluster) -> None:
 
 
 def _with_border(mask: Mask) -> Mask:
-    return cv2.dilate(mask.view(np.uint8), np.ones((9, 9), np.uint8)) > 0
+    return dilated(mask, 9, 9)
 
 
 def _cluster(view: DepthView, mask: Mask) -> Cluster:
