@@ -138,14 +138,25 @@ class LoggedPusher(NamedTuple):
     """The pusher itself, with its length."""
 
 
-def _logged_pushers(logs: Sequence[Path]) -> dict[Path, Pusher]:
-    """The pusher of each deployment or evaluation that any of the logs belong to, by its folder."""
-    deployments = dict.fromkeys(map(_deployment_folder, logs))
-    pushers = {folder.path: folder.deployment().cell.pusher for folder in deployments if folder is not None}
+class _LoggedSettings(NamedTuple):
+    """What a deployment or an evaluation has recorded of how its logs were made."""
+
+    pusher: Pusher
+    pace: Pace | None
+
+
+def _logged_settings(logs: Sequence[Path]) -> dict[Path, _LoggedSettings]:
+    """The settings of each deployment or evaluation that any of the logs belong to, by its folder."""
+    found = {}
+    for folder in filter(None, dict.fromkeys(map(_deployment_folder, logs))):
+        deployment = folder.deployment()
+        pace = None if deployment.speed is None else Pace(deployment.speed, 1 / deployment.period)
+        found[folder.path] = _LoggedSettings(deployment.cell.pusher, pace)
     for place in dict.fromkeys(log if log.is_dir() else log.parent for log in logs):
         if evaluated := _evaluated_group(place):
-            pushers[place] = evaluated[1].pusher
-    return pushers
+            _, group = evaluated
+            found[place] = _LoggedSettings(group.pusher, group.pace)
+    return found
 
 
 def _shared_radius(pushers: dict[Path, Pusher]) -> float | None:
@@ -165,7 +176,7 @@ def choose_pusher(radius: float | None, logs: Sequence[Path], default: Pusher) -
         logs: CSV files and folders. If they belong to a deployment or an evaluation, its pusher is used.
         default: The pusher to assume if they do not.
     """
-    pushers = _logged_pushers(logs)
+    pushers = {place: settings.pusher for place, settings in _logged_settings(logs).items()}
     if radius is None:
         radius = _shared_radius(pushers) or default.radius
     first = next(iter(pushers.values()), default)
@@ -179,10 +190,7 @@ def choose_pusher(radius: float | None, logs: Sequence[Path], default: Pusher) -
 
 def _logged_pace(logs: Sequence[Path]) -> Pace | None:
     """The speed and the rate of the deployments and evaluations that the logs belong to, or None if none says."""
-    deployments = [folder.deployment() for folder in dict.fromkeys(map(_deployment_folder, logs)) if folder]
-    groups = map(_evaluated_group, dict.fromkeys(log if log.is_dir() else log.parent for log in logs))
-    found = [Pace(each.speed, 1 / each.period) for each in deployments if each.speed is not None]
-    found += [group.pace for _, group in filter(None, groups) if group.pace is not None]
+    found = [settings.pace for settings in _logged_settings(logs).values() if settings.pace is not None]
     paces = {f"{pace.speed:g} m/s and {pace.rate:g} Hz": pace for pace in found}
     if len(paces) > 1:
         raise InputError(f"Some of these logs were made at {', and some at '.join(paces)}. Give the logs of one pace.")
