@@ -26,7 +26,7 @@ from phys2real.control.method import (
     give_goal,
 )
 from phys2real.control.mpc import StallRecovery
-from phys2real.control.pacing import Pacer, greatest_lead
+from phys2real.control.pacing import Pacer
 from phys2real.control.registry import require_method
 from phys2real.control.routing.guard import RecentMotion
 from phys2real.control.routing.navigator import Navigator
@@ -71,7 +71,7 @@ class BatchController:
         """It is None unless an obstacle is within reach, or the table has an edge."""
         self._goal: Array | None = None
         self._max_step = run.longest_step
-        self._reach = greatest_lead(run, run.longest_step)
+        self._reach = run.greatest_lead(run.longest_step)
         self._pacer: Pacer | None = None
         self._has_polygon = bool(run.workspace.polygon)
         with self._guarded("start"):

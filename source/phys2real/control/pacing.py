@@ -30,8 +30,6 @@ OLDEST_POSE = 0.2
 """A tracked pose is taken to be at most this old [s], unless the task's `pose_latency` is more."""
 LONGEST_LAG = 0.2
 """The pusher is taken to reach a target at most this long after its set point does [s]."""
-_LEAD_SECONDS = 0.1
-"""A target is at most one step, and this much more time at top speed, ahead of the pusher [s]."""
 _COMMITTED = 0.5
 """The pusher covers about this share of the way to its set point, whatever it is told now."""
 _SETTLING_SECONDS = 0.08
@@ -50,11 +48,6 @@ _WORST_GAP = 0.01
 _USUAL_SUPPORT = 1.1
 _USUAL_FRICTION = 0.4
 """The prediction's support radius in radii of gyration, and its coefficient of friction at the pusher."""
-
-
-def greatest_lead(run: ConfiguredRun, step: float) -> float:
-    """How far a target may be from a pusher that takes steps of this length [m]. It bounds a blocked arm's force."""
-    return step * (1 + run.is_paced * _LEAD_SECONDS * run.settings.rate)
 
 
 class Pacer:
@@ -100,7 +93,7 @@ class Pacer:
         lead, move = set_points - self._pushers[-1], targets - set_points
         ahead = dot(lead, move) / length(move)
         room = (
-            np.sqrt((ahead**2 + greatest_lead(self.run, self.run.longest_step) ** 2 - dot(lead, lead)).clip(min=0.0))
+            np.sqrt((ahead**2 + self.run.greatest_lead(self.run.longest_step) ** 2 - dot(lead, lead)).clip(min=0.0))
             - ahead
         )
         move = limit_length(move, room.clip(min=0.0))

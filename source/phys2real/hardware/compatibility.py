@@ -28,27 +28,23 @@ RADIUS_TOLERANCE = 0.001
 """The cell's pusher may differ in radius from the run's by this much [m]."""
 REACH_TOLERANCE = 0.025
 """A stated `workspace.outer` that is at most this far beyond the arm's reach is narrowed, as the default is [m]."""
-LEAD_SECONDS = 0.1
-"""At another pace than the trained one, a target may be a step and this much more time ahead of the pusher [s]."""
 _log = logging.getLogger(__name__)
 
 
-def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings, is_paced: bool = False) -> Cell:
+def fit_cell(cell: Cell, obj: PushObject, trained: TaskSettings, lead: float | None = None) -> Cell:
     """The cell, narrowed to the run's workspace and step. Raises `InputError` if the run cannot work in it.
 
     Args:
         cell: The cell as its file describes it.
         obj: The object to push.
         trained: The task that the run was trained on.
-        is_paced: Whether the run is used at another speed or rate. Its targets then lead the pusher by a little more.
+        lead: How far a target may be from the pusher [m], as `ConfiguredRun.greatest_lead` says. By default, one step.
     """
     workspace = require_compatible(cell, obj, trained)
     if cell.pusher.shape.is_fixed:
         cell = _with_trained_disc(cell, trained.pusher)
     _warn_of_narrowing(workspace, trained)
-    limits = cell.limits.model_copy(
-        update={"step": min(trained.max_step + is_paced * LEAD_SECONDS * trained.speed, cell.limits.step)}
-    )
+    limits = cell.limits.model_copy(update={"step": min(lead or trained.max_step, cell.limits.step)})
     return cell.model_copy(update={"workspace": workspace, "limits": limits})
 
 

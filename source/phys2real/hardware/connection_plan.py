@@ -180,7 +180,7 @@ def plan_connection(
 
     pushable = [model.run.obj for model in models.values() if not model.refusal]
     tallest = max(pushable, key=lambda obj: obj.height, default=object_of_outline(STAND_IN))
-    cell = fit_cell(workcell.cell, tallest, run.settings, run.is_paced)
+    cell = fit_cell(workcell.cell, tallest, run.settings, run.greatest_lead(run.settings.max_step))
     objects = {name: model.run.obj for name, model in models.items()}
     calibration, of_markers = _find_calibrations(options, cell, objects)
     deployment = Deployment(

@@ -69,6 +69,8 @@ PARENT_FOLDER = "parent"
 """In a run that was fine-tuned in a twin, this holds the original run's policy, to compare the two."""
 ISAAC_LAB_CONFIG = "params/env.yaml"
 """This file marks a log folder of `isaaclab train`, whose own run.json is of another kind."""
+_LEAD_SECONDS = 0.1
+"""In a paced run, a target may be one step, and this much more time at top speed, ahead of the pusher [s]."""
 _REMEDY = "Restore the run from a copy, or train it again."
 
 type GivenObject = str | os.PathLike[str] | ArrayLike
@@ -284,6 +286,10 @@ class ConfiguredRun:
         """Whether the speed or the rate is not the one that the policy was trained at. See `control.pacing`."""
         trained, settings = self.info.settings.as_trained, self.settings
         return not (math.isclose(settings.rate, trained.rate) and math.isclose(settings.max_step, trained.max_step))
+
+    def greatest_lead(self, step: float) -> float:
+        """How far a target may be from a pusher with steps of this length [m]. It bounds a blocked arm's force."""
+        return step * (1 + _LEAD_SECONDS * self.settings.rate) if self.is_paced else step
 
     @property
     def steps_per_decision(self) -> int:

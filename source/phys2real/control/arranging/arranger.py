@@ -22,7 +22,6 @@ from phys2real.control.arranging.sequencer import Sequencer
 from phys2real.control.arranging.tabletop import Poses, StuckError
 from phys2real.control.arranging.transit import Airspace
 from phys2real.control.controller import configure_run
-from phys2real.control.pacing import greatest_lead
 from phys2real.control.routing.planner import NoRouteError
 from phys2real.core.belief import Belief, finite_numbers
 from phys2real.core.episode import MAX_OBJECTS
@@ -211,10 +210,10 @@ class Arranger:
         """The target (3,) that is one step from the last one, which the pusher trails. It comes down slowly."""
         run, step = self._run, self._run.settings.max_step
         last = pusher if self._last_target is None else self._last_target
-        start = last if math.dist(last, pusher) <= greatest_lead(run, step) * (1 + 1e-6) else pusher
+        start = last if math.dist(last, pusher) <= run.greatest_lead(step) * (1 + 1e-6) else pusher
         if wanted[2] < min(start[2], _SLOW_DESCENT):
             step = min(step, QUASI_STATIC_SPEED * self.period)
-        return start + (wanted - start) * min(step / (math.dist(wanted, start) + 1e-12), 1.0)
+        return start + limit_length(wanted - start, step)
 
     def _start_over(self) -> None:
         self.move: Move | None = None

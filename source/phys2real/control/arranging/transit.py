@@ -15,7 +15,6 @@ import numpy as np
 import shapely
 from scipy.sparse.csgraph import dijkstra
 
-from phys2real.control.pacing import greatest_lead
 from phys2real.geometry.arrays import Array, Point
 from phys2real.geometry.poses import length, limit_length, polar
 from phys2real.objects.pusher import OVERHEAD_MARGIN
@@ -54,7 +53,7 @@ class Airspace:
     def __init__(self, run: ConfiguredRun, bodies: Sequence[Obstacle], pushed: Obstacle | None = None) -> None:
         pusher = run.settings.pusher
         self._floor = run.tip_clearance
-        self._step = greatest_lead(run, run.settings.max_step) * (1 - 1e-6)
+        self._step = run.greatest_lead(run.settings.max_step) * (1 - 1e-6)
         self._has_foot = pusher.shape.has_foot
         self._zones = []
         self._workspace = run.workspace.region
